@@ -1,0 +1,13 @@
+"""Defaults that the methods share with the settings. Importing them loads no numerical library."""
+
+from typing import Final, Literal
+
+LVADMethod = Literal["neighbourhood", "paper"]
+Normalization = Literal["instance", "ergodic"]
+
+LVAD_METHOD: Final = "neighbourhood"
+NORMALIZATION: Final = "instance"
+MAX_CLUSTERS: Final = 300
+OUTLIER_THRESHOLD: Final = 4.5
+# With fewer distinct points, a median and its spread say too little to accuse one.
+MIN_TO_JUDGE: Final = 8

@@ -1,0 +1,252 @@
+"""LVAD as a scikit-learn outlier detector."""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import warnings
+from dataclasses import asdict
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any, ClassVar, Self, get_args
+
+import numpy as np
+import safetensors.numpy
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, OutlierMixin
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.preprocessing import normalize
+from sklearn.utils import gen_batches
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from lvad_ops.methods import defaults
+from lvad_ops.methods.deviation import DeviationScale
+from lvad_ops.methods.neighbourhood import Neighbourhood
+from lvad_ops.methods.shells import Floats, Shells
+
+FORMAT = 1
+POINTS_PER_CLUSTER = 10
+# The share of points, by affinity, that define what is normal. The rest may all be anomalies.
+CORE_SHARE = 0.7
+# Below this, there are too few clusters for affinities to tell points apart.
+MIN_FOR_AFFINITY = 50
+
+_BATCH_ROWS = 2048
+_FLOATS = (np.float32, np.float64)
+
+
+class TooFewSamplesWarning(UserWarning):
+    """The samples can be ranked, but are too few to call any an outlier."""
+
+
+class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
+    """Locally varying anomaly detection, for high-dimensional data that may hold anomalies.
+
+    Parameters
+    ----------
+    method : {"neighbourhood", "paper"}
+        "paper" scores by the affinity of Lin, Liu and Liu (ECCV 2022). "neighbourhood" takes the
+        square root of each feature, uses that affinity to choose a core of trusted points, and
+        scores by similarity to the nearest quarter of the core.
+    n_clusters : int
+        The most clusters to use. Small sets get one for every ten points.
+    normalization : {"instance", "ergodic"}
+        Subtract each vector's own mean, or the mean of all fitted values, before scaling it to
+        unit length.
+    threshold : float
+        The `anomaly_score` above which a point is an outlier.
+    random_state : int or None
+        Seeds the clustering.
+
+    Attributes
+    ----------
+    method_ : str
+        The method in use: "paper" gives way to "neighbourhood" on sets too small for it.
+    n_distinct_ : int
+        Distinct rows seen in `fit`. Copies count once, so they cannot vouch for each other.
+    too_small_ : bool
+        Whether there were too few of them to call any point an outlier.
+    offset_ : float
+        `decision_function` is `score_samples` less this.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        "method": [StrOptions(set(get_args(defaults.LVADMethod)))],
+        "n_clusters": [Interval(Integral, 1, None, closed="left")],
+        "normalization": [StrOptions(set(get_args(defaults.Normalization)))],
+        "threshold": [Interval(Real, None, None, closed="neither")],
+        "random_state": [Interval(Integral, 0, None, closed="left"), None],
+    }
+
+    def __init__(
+        self,
+        *,
+        method: defaults.LVADMethod = defaults.LVAD_METHOD,
+        n_clusters: int = defaults.MAX_CLUSTERS,
+        normalization: defaults.Normalization = defaults.NORMALIZATION,
+        threshold: float = defaults.OUTLIER_THRESHOLD,
+        random_state: int | None = 0,
+    ) -> None:
+        self.method = method
+        self.n_clusters = n_clusters
+        self.normalization = normalization
+        self.threshold = threshold
+        self.random_state = random_state
+
+    def fit(self, X: ArrayLike, y: None = None) -> Self:
+        """Fit on `X`, of shape (n_samples, n_features). The order of its rows does not matter."""
+        self._validate_params()
+        rows = _distinct_rows(validate_data(self, X, dtype=_FLOATS, order="C"))
+        self.n_distinct_ = len(rows)
+        self.grand_mean_ = float(self._compress(rows).mean())
+        points = self._normalise(rows)
+
+        cluster_of = self._cluster(points)
+        shells = Shells.fit(points, cluster_of)
+        affinity = shells.affinity(points)
+        # Closeness to the mean breaks ties, which is all that a very small set has.
+        best_first = np.lexsort((-points @ points.mean(axis=0), -affinity))
+        core = best_first[: math.ceil(CORE_SHARE * len(points))]
+        neighbourhood = Neighbourhood.fit(points[core], cluster_of[core])
+        similarity = neighbourhood.similarity(points)
+        self.scale_ = DeviationScale.fit(similarity)
+
+        has_affinity = len(points) >= MIN_FOR_AFFINITY and len(shells.sizes) > 0
+        self.method_ = self.method if has_affinity else "neighbourhood"
+        if self.method_ == "paper":
+            self.shells_ = shells
+            self.ladder_ = _ladder(affinity, self.scale_.deviations(similarity))
+        else:
+            self.neighbourhood_ = neighbourhood
+        if self.too_small_:
+            warnings.warn(
+                f"{len(rows)} distinct samples are too few to judge, so none will be called an "
+                f"outlier. At least {defaults.MIN_TO_JUDGE} are needed.",
+                TooFewSamplesWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def score_samples(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Normality, of shape (n_samples,): higher is more normal.
+
+        The affinity for the paper's method; otherwise minus `anomaly_score`.
+        """
+        check_is_fitted(self)
+        rows = validate_data(self, X, dtype=_FLOATS, reset=False)
+        batches = (self._normalise(rows[batch]) for batch in gen_batches(len(rows), _BATCH_ROWS))
+        if self.method_ == "paper":
+            return np.concatenate([self.shells_.affinity(points) for points in batches])
+        similarity = np.concatenate([self.neighbourhood_.similarity(points) for points in batches])
+        return -self.scale_.deviations(similarity)
+
+    def anomaly_score(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Robust deviations from the fitted median: higher is more anomalous, 0 is typical.
+
+        Unlike affinities, these can be compared between models.
+        """
+        normality = self.score_samples(X)
+        return np.interp(normality, *self.ladder_) if self.method_ == "paper" else 0 - normality
+
+    def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
+        """Negative for outliers."""
+        return self.score_samples(X) - self.offset_
+
+    def predict(self, X: ArrayLike) -> NDArray[np.int64]:
+        """-1 for outliers and 1 for the rest."""
+        return np.where(self.decision_function(X) < 0, -1, 1)
+
+    @property
+    def too_small_(self) -> bool:
+        return self.n_distinct_ < defaults.MIN_TO_JUDGE
+
+    @property
+    def offset_(self) -> float:
+        if self.too_small_:
+            return -math.inf
+        if self.method_ == "paper":
+            affinities, deviations = self.ladder_[:, ::-1]
+            return float(np.interp(self.threshold, deviations, affinities, left=2, right=0))
+        return -self.threshold
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fitted model as a safetensors file."""
+        Path(path).write_bytes(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        return cls.from_bytes(Path(path).read_bytes())
+
+    def to_bytes(self) -> bytes:
+        check_is_fitted(self)
+        header = {
+            "format": FORMAT,
+            "method": self.method_,
+            "params": self.get_params(),
+            "scale": asdict(self.scale_),
+            "fitted": {
+                name: getattr(self, name)
+                for name in ("n_features_in_", "n_distinct_", "grand_mean_")
+            },
+        }
+        if self.method_ == "paper":
+            arrays = {**asdict(self.shells_), "ladder": self.ladder_}
+        else:
+            arrays = asdict(self.neighbourhood_)
+        # Parameter searches hand out NumPy scalars.
+        text = json.dumps(header, default=lambda scalar: scalar.item())
+        return safetensors.numpy.save({**arrays, "header": np.frombuffer(text.encode(), np.uint8)})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        arrays: dict[str, Any] = safetensors.numpy.load(data)
+        header = json.loads(arrays.pop("header").tobytes())
+        if header["format"] > FORMAT:
+            raise ValueError(f"The model has format {header['format']}. Upgrade lvad-ops.")
+        model = cls(**header["params"])
+        vars(model).update(header["fitted"])
+        model.method_, model.scale_ = header["method"], DeviationScale(**header["scale"])
+        if model.method_ == "paper":
+            model.ladder_ = arrays.pop("ladder")
+            model.shells_ = Shells(**arrays)
+        else:
+            model.neighbourhood_ = Neighbourhood(**arrays)
+        return model
+
+    def _compress(self, rows: Floats) -> Floats:
+        """The square root keeps a few strong activations from deciding a distance."""
+        rows = rows.astype(np.float64)
+        return rows if self.method == "paper" else np.copysign(np.sqrt(np.abs(rows)), rows)
+
+    def _normalise(self, rows: Floats) -> NDArray[np.float32]:
+        rows = self._compress(rows)
+        own_mean = self.normalization == "instance"
+        rows -= rows.mean(axis=1, keepdims=True) if own_mean else self.grand_mean_
+        return np.asarray(normalize(rows, copy=False), dtype=np.float32)
+
+    def _cluster(self, points: Floats) -> NDArray[np.integer]:
+        count = max(1, min(self.n_clusters, len(points) // POINTS_PER_CLUSTER))
+        with warnings.catch_warnings():
+            # Fewer distinct points than clusters just leaves some clusters empty.
+            warnings.simplefilter("ignore", ConvergenceWarning)
+            kmeans = KMeans(count, n_init=1, random_state=self.random_state)
+            return np.asarray(kmeans.fit_predict(points))
+
+
+def _distinct_rows(rows: Floats) -> Floats:
+    """Each row once, in the order of their bytes."""
+    as_bytes = rows.view(np.dtype((np.void, rows.shape[1] * rows.itemsize))).ravel()
+    return np.asarray(rows[np.unique(as_bytes, return_index=True)[1]])
+
+
+def _ladder(affinity: Floats, deviations: Floats) -> NDArray[np.float64]:
+    """Rising affinities over the falling deviations of equal rank, of shape (2, n_steps).
+
+    Affinity ranks well but flattens out for anomalies, so it borrows its scale. Tied points take
+    the mildest of their deviations.
+    """
+    steps, counts = np.unique(affinity, return_counts=True)
+    return np.stack([steps, np.sort(deviations)[::-1][counts.cumsum() - 1]])
