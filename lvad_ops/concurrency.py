@@ -1,0 +1,46 @@
+"""Thread pools with bounded memory. Airflow's workers cannot start processes of their own."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from typing import TypeVar
+
+import joblib
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+# Reads from object storage wait on the network, so they need more threads than there are cores.
+READ_THREADS = 8
+
+
+def usable_cores() -> int:
+    """Physical cores that this process may use, within its affinity mask and container limit."""
+    return int(joblib.cpu_count(only_physical_cores=True))
+
+
+def threaded_map(
+    function: Callable[[T], R], items: Iterable[T], *, threads: int, ahead: int | None = None
+) -> Iterator[R]:
+    """Like `map`, in order, with at most `ahead` results computed before they are asked for."""
+    ahead = ahead or 2 * threads
+    pending: deque[Future[R]] = deque()
+    pool = ThreadPoolExecutor(threads)
+    try:
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    iterator = iter(items)
+    while batch := list(islice(iterator, size)):
+        yield batch

@@ -1,0 +1,188 @@
+"""A folder on any fsspec file system."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+from urllib.parse import unquote_to_bytes, urlsplit
+
+import fsspec
+import tenacity
+from fsspec.implementations.local import LocalFileSystem
+
+from lvad_ops.errors import InputError, Unavailable
+
+T = TypeVar("T")
+
+# A folder that holds this file is the product's own output, and no scan enters it.
+OUTPUT_MARKER = ".lvad-ops-output"
+
+_ATTEMPTS = 3
+# Answers about one path, as opposed to faults of the storage.
+_ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
+
+
+def to_url(location: str | os.PathLike[str]) -> str:
+    """One spelling for a place: a local path becomes a `file://` URL with links resolved."""
+    text = os.fspath(location)
+    if not text:
+        raise InputError("The path is empty.")
+    if "://" not in text:
+        return Path(os.path.realpath(Path(text).expanduser())).as_uri()
+    if text.startswith("file://"):
+        return to_url(_local_path(text))
+    if urlsplit(text).password:
+        raise InputError("A URL must not hold a password, as it is logged. Use a connection.")
+    return text.rstrip("/")
+
+
+def shown(url: str) -> str:
+    """A URL as a person would write it."""
+    return printable(_local_path(url)) if url.startswith("file://") else url
+
+
+def printable(name: str) -> str:
+    """A file name as valid text: bytes that are not UTF-8 become escapes such as `\\xe9`."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _local_path(url: str) -> str:
+    return os.fsdecode(unquote_to_bytes(url.removeprefix("file://")))
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Paths are relative, with `/`, and never patterns. A file appears whole or not at all."""
+
+    fs: fsspec.AbstractFileSystem
+    root: str
+    url: str
+
+    @classmethod
+    def at(
+        cls, location: str | os.PathLike[str], fs: fsspec.AbstractFileSystem | None = None
+    ) -> Folder:
+        """The folder at a path or URL, on `fs` or else on the file system that its scheme names."""
+        url = to_url(location)
+        if url.startswith("file://"):
+            return cls(LocalFileSystem(), _local_path(url), url)
+        try:
+            fs = fs or fsspec.core.url_to_fs(url)[0]
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot open {url}: {error}") from error
+        return cls(fs, fs._strip_protocol(url), url)
+
+    def __str__(self) -> str:
+        return shown(self.url)
+
+    @property
+    def is_local(self) -> bool:
+        return self.url.startswith("file://")
+
+    def full(self, path: str) -> str:
+        """The name of `path` on the file system."""
+        return f"{self.root.rstrip('/')}/{path}" if path else self.root
+
+    def locate(self, path: str) -> str:
+        """Where a user finds `path`: a local path or a URL."""
+        return self.full(path) if self.is_local else f"{self.url}/{path}"
+
+    def exists(self, path: str = "") -> bool:
+        self.fs.invalidate_cache()
+        try:
+            # `fs.exists` would answer False for a network fault.
+            self.retried(self.fs.info, self.full(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def entries(self, path: str) -> list[dict[str, Any]]:
+        """fsspec's details of what lies directly in `path`, with `name` cut to its last part."""
+        self.fs.invalidate_cache()
+        folder = self.full(path)
+        return [
+            {**entry, "name": entry["name"].rstrip("/").rpartition("/")[2]}
+            for entry in self.retried(self.fs.ls, folder, detail=True)
+            # Object stores list a placeholder for the folder itself.
+            if entry["name"].strip("/") != folder.strip("/")
+        ]
+
+    def names(self, path: str) -> list[str]:
+        """The sorted names in `path`, less hidden ones; none if it is missing."""
+        try:
+            return sorted(e["name"] for e in self.entries(path) if not e["name"].startswith("."))
+        except FileNotFoundError:
+            return []
+
+    def read(self, path: str) -> bytes:
+        return bytes(self.retried(self.fs.cat_file, self.full(path)))
+
+    def open(self, path: str) -> IO[bytes]:
+        file: IO[bytes] = self.retried(self.fs.open, self.full(path), "rb")
+        return file
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.writing(path) as file:
+            file.write(data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        """Write `path` only if it is absent. Of several racing writers, one gets True."""
+        try:
+            if self.is_local:
+                with self._beside(path, publish=os.link) as file:
+                    file.write(data)
+            else:
+                self.retried(self.fs.pipe_file, self.full(path), data, mode="create")
+        except FileExistsError:
+            return False
+        return True
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[IO[bytes]]:
+        """A file that appears at `path` when the block ends without an error."""
+        if self.is_local:
+            with self._beside(path, publish=os.replace) as file:
+                yield file
+        else:
+            with tempfile.NamedTemporaryFile() as file:
+                yield file
+                file.flush()
+                self.retried(self.fs.put_file, file.name, self.full(path))
+
+    def delete(self, path: str) -> None:
+        self.retried(self.fs.rm_file, self.full(path))
+
+    def retried(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call a storage operation, again after a fault, and raise `Unavailable` if it lasts."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(
+                lambda e: isinstance(e, Exception) and not isinstance(e, (*_ANSWERS, MemoryError))
+            ),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            wait=tenacity.wait_exponential(multiplier=0.25),
+        )
+        try:
+            return retrying(operation, *args, **kwargs)
+        except tenacity.RetryError as gave_up:
+            cause = gave_up.last_attempt.exception()
+            raise Unavailable(f"Storage at {self} failed {_ATTEMPTS} times: {cause}") from cause
+
+    @contextmanager
+    def _beside(self, path: str, publish: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
+        target = Path(self.full(path))
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            publish(draft, target)
+        finally:
+            draft.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""Listing, decoding and embedding of images."""

@@ -1,0 +1,114 @@
+"""Turns pictures into feature vectors, as fast as the machine allows."""
+
+from __future__ import annotations
+
+import copy
+import logging
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+import numpy as np
+import timm
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+from torch import nn
+
+from lvad_ops.concurrency import batched, threaded_map, usable_cores
+from lvad_ops.errors import InputError
+from lvad_ops.images.fusion import fuse
+from lvad_ops.images.hardware import best_device, has_bfloat16, torch_threads
+from lvad_ops.images.weights import load_model, weights_digest
+from lvad_ops.settings import FeatureSettings, Precision
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+Pixels = NDArray[np.uint8]
+Vectors = NDArray[np.float32]
+
+# The least cosine between the tuned path's features and the plain model's.
+MIN_AGREEMENT = 0.999
+_BATCH_SIZE = {"cpu": 8, "cuda": 64}
+
+
+class Backbone:
+    """A pretrained model with the preprocessing that its weights expect, on whole frames."""
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        model = load_model(settings.backbone, settings.weights)
+        self.weights_digest = weights_digest(model)
+        config = timm.data.resolve_model_data_config(model)
+        self.side: int = settings.image_size or config["input_size"][-1]
+        self._resample = Image.Resampling[config["interpolation"].upper()]
+        if self.side != config["input_size"][-1] and hasattr(model, "set_input_size"):
+            model.set_input_size(img_size=(self.side, self.side))  # type: ignore[operator]
+
+        self._device = best_device()
+        self._batch_size = _BATCH_SIZE[self._device.type]
+        self._mean, self._std = (
+            255 * torch.tensor(config[key], device=self._device).view(-1, 1, 1)
+            for key in ("mean", "std")
+        )
+        self._tune(model, settings)
+
+    def prepare(self, image: Image.Image) -> Pixels:
+        """The model's input, of shape (side, side, 3). Nothing is cropped."""
+        return np.asarray(image.resize((self.side, self.side), self._resample))
+
+    def embed(self, items: Iterable[tuple[T, Pixels | None]]) -> Iterator[tuple[T, Vectors | None]]:
+        """Swap each item's prepared pixels for its vector, in order. None stays None."""
+
+        def embed_batch(batch: list[tuple[T, Pixels | None]]) -> list[tuple[T, Vectors | None]]:
+            present = [pixels for _, pixels in batch if pixels is not None]
+            vectors = iter(self._forward(present) if present else ())
+            return [(item, None if pixels is None else next(vectors)) for item, pixels in batch]
+
+        # On a processor, a batch for each core beats all cores on one batch: nothing waits.
+        threads = usable_cores() if self._device.type == "cpu" else 1
+        with torch_threads(1):
+            for batch in threaded_map(
+                embed_batch, batched(items, self._batch_size), threads=threads
+            ):
+                yield from batch
+
+    def _forward(self, pixels: list[Pixels]) -> Vectors:
+        # Kernels, and so the last bits of the result, depend on the batch's shape: keep it fixed.
+        padded = np.zeros((self._batch_size, self.side, self.side, 3), np.uint8)
+        padded[: len(pixels)] = pixels
+        with torch.inference_mode():
+            features = self._model(self._standardise(padded).to(getattr(torch, self.precision)))
+            return np.asarray(features[: len(pixels)].float().cpu().numpy())
+
+    def _standardise(self, pixels: Pixels) -> torch.Tensor:
+        channels_last = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2)
+        return (channels_last - self._mean).div_(self._std)
+
+    def _tune(self, model: nn.Module, settings: FeatureSettings) -> None:
+        """Take the fastest form of the model that still gives its features on a probe image."""
+        noise = np.random.default_rng(0).integers(0, 256, (24, 24, 3), dtype=np.uint8)
+        probe = self.prepare(Image.fromarray(noise)).copy()
+        try:
+            expected = model.to(self._device)(self._standardise(probe[None])).cpu()
+        except (AssertionError, RuntimeError) as error:
+            raise InputError(f"{settings.backbone} cannot take {self.side} px: {error}") from error
+
+        native = has_bfloat16(self._device)
+        precisions: list[Precision] = ["bfloat16", "float32"] if native else ["float32"]
+        if settings.precision != "auto":
+            precisions = [settings.precision]
+            if settings.precision == "bfloat16" and not native:
+                log.warning("bfloat16 is emulated here. Setting precision to float32 is faster.")
+        for precision in precisions:
+            self.precision: Precision = precision
+            self._model = fuse(copy.deepcopy(model), self._device, getattr(torch, self.precision))
+            try:
+                with torch_threads(1):
+                    actual = torch.from_numpy(self._forward([probe]))
+            except RuntimeError as error:
+                log.info("The fused %s model does not run: %s", self.precision, error)
+                continue
+            if torch.cosine_similarity(expected, actual).item() >= MIN_AGREEMENT:
+                return
+        log.info("%s runs unfused, as fusing changes its features.", settings.backbone)
+        self._model = model.to(getattr(torch, self.precision))

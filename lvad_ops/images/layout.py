@@ -1,0 +1,40 @@
+"""Reads splits and labels off folder names."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Collection
+from typing import Literal
+
+Layout = Literal["flat", "classes", "splits", "splits and classes"]
+# The first and second folder in a file's path; None where the path is too short.
+Folders = tuple[str | None, str | None]
+
+SPLIT_NAMES = frozenset(
+    {"train", "training", "val", "valid", "validation", "dev", "eval", "test", "testing"}
+)
+
+
+def assign(seen: Collection[Folders]) -> dict[Folders, tuple[str | None, str | None]]:
+    """The split and label of the images under each pair of folders."""
+    tops = {top for top, _ in seen if top is not None}
+    splits = {top for top in tops if top.lower() in SPLIT_NAMES}
+    # Beside `bus/` and `car/`, a lone `train/` is a class.
+    if splits != tops and len(splits) < 2:
+        splits = set()
+    return {
+        (top, below): (top, _label(below)) if top in splits else (None, _label(top))
+        for top, below in seen
+    }
+
+
+def describe(assigned: Collection[tuple[str | None, str | None]]) -> Layout:
+    has_labels = any(label is not None for _, label in assigned)
+    if any(split is not None for split, _ in assigned):
+        return "splits and classes" if has_labels else "splits"
+    return "classes" if has_labels else "flat"
+
+
+def _label(folder: str | None) -> str | None:
+    # macOS spells accents apart from their letters, which would make two classes of one.
+    return None if folder is None else unicodedata.normalize("NFC", folder)

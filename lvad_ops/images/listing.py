@@ -1,0 +1,121 @@
+"""Finds every file under a source, and says which are worth opening."""
+
+from __future__ import annotations
+
+import errno
+import os
+import stat
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Literal
+
+from lvad_ops.errors import InputError
+from lvad_ops.folder import OUTPUT_MARKER, Folder
+
+MAX_FILE_BYTES = 2**31
+IMAGE_SUFFIXES = frozenset({
+    ".avif", ".bmp", ".dib", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jfif", ".jp2", ".jpe",
+    ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
+})  # fmt: skip
+NOT_AN_IMAGE_FILE = "not an image file"
+
+_SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db"})
+# What the various file systems change when a file's content changes.
+_VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
+
+
+@dataclass(frozen=True)
+class Found:
+    path: str
+    # Changes whenever the content may have. None if the storage gives nothing to go by.
+    fingerprint: str | None = None
+    status: Literal["ok", "unreadable", "skipped"] = "ok"
+    reason: str | None = None
+
+
+def list_files(source: Folder) -> Iterator[Found]:
+    """Every file under `source`, in no set order. "ok" means only that it may be an image."""
+    if not source.exists():
+        raise InputError(f"The folder {source} does not exist.")
+    if source.retried(source.fs.info, source.root)["type"] == "file":
+        raise InputError(f"{source} is a file, not a folder.")
+    try:
+        if source.is_local:
+            yield from _walk_disk(Path(source.root), "", (Path(source.root),), source)
+        else:
+            yield from _walk_objects(source, "")
+    except PermissionError as error:
+        raise InputError(f"The folder {source} cannot be read: permission denied.") from error
+
+
+def _walk_objects(source: Folder, folder: str) -> Iterator[Found]:
+    entries = source.entries(folder)
+    if any(entry["name"] == OUTPUT_MARKER for entry in entries):
+        return
+    for entry in entries:
+        path = f"{folder}/{entry['name']}" if folder else entry["name"]
+        if entry["type"] == "directory":
+            yield from _walk_objects(source, path)
+        else:
+            version = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), None)
+            yield _file(path, entry["size"], f"{entry['size']}:{version}" if version else None)
+
+
+def _walk_disk(
+    folder: Path, prefix: str, entered: tuple[Path, ...], source: Folder
+) -> Iterator[Found]:
+    """fsspec's walk either ignores links or follows them in circles, so disks get their own."""
+    names = source.retried(os.listdir, folder)
+    if OUTPUT_MARKER in names:
+        return
+    for name in names:
+        path = prefix + name
+        try:
+            status = (folder / name).stat()
+            if stat.S_ISDIR(status.st_mode):
+                real = (folder / name).resolve()
+                if any(above.is_relative_to(real) for above in entered):
+                    yield Found(path, None, "skipped", "link to a folder above it")
+                else:
+                    yield from _walk_disk(real, f"{path}/", (*entered, real), source)
+            elif stat.S_ISREG(status.st_mode):
+                # Copying tools can preserve a file's size and mtime, but not its ctime.
+                fingerprint = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+                yield _file(path, status.st_size, fingerprint)
+            else:
+                yield Found(path, None, "skipped", "not a regular file")
+        except OSError as error:
+            yield _out_of_reach(path, error)
+
+
+def _file(path: str, size: int, fingerprint: str | None) -> Found:
+    if reason := _reason_to_skip(path):
+        return Found(path, None, "skipped", reason)
+    if size > MAX_FILE_BYTES:
+        return Found(path, None, "unreadable", f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
+    return Found(path, fingerprint)
+
+
+def _out_of_reach(path: str, error: OSError) -> Found:
+    reasons = {
+        errno.ENOENT: "dead link, or deleted during the run",
+        errno.ENOTDIR: "dead link",
+        errno.ELOOP: "link that leads back to itself",
+        errno.EACCES: "permission denied",
+    }
+    if error.errno not in reasons:
+        raise error
+    if reason := _reason_to_skip(path):
+        return Found(path, None, "skipped", reason)
+    return Found(path, None, "unreadable", reasons[error.errno])
+
+
+def _reason_to_skip(path: str) -> str | None:
+    parsed = PurePosixPath(path)
+    if any(part.startswith(".") or part in _SYSTEM_NAMES for part in parsed.parts):
+        return "hidden or system file"
+    # Buckets often name images by an id alone, so a file without a suffix is given a try.
+    if parsed.suffix and parsed.suffix.lower() not in IMAGE_SUFFIXES:
+        return NOT_AN_IMAGE_FILE
+    return None

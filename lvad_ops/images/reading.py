@@ -1,0 +1,31 @@
+"""Fetches an image's bytes, telling a fault of the file from a fault of the storage."""
+
+from __future__ import annotations
+
+import hashlib
+
+from lvad_ops.errors import Unavailable, UnreadableImage
+from lvad_ops.folder import Folder
+
+
+def content_id(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def read_image(source: Folder, path: str, expected_id: str | None = None) -> bytes:
+    """Raises `UnreadableImage` if this one file is gone, locked, or no longer what was scanned."""
+    try:
+        data = source.read(path)
+    except (FileNotFoundError, NotADirectoryError) as error:
+        # A lost mount looks like a great many deleted files.
+        if not source.names(""):
+            raise Unavailable(f"The folder {source} has disappeared or been emptied.") from error
+        raise UnreadableImage("deleted during the run") from error
+    except PermissionError as error:
+        # From a bucket, this means expired or wrong credentials.
+        if not source.is_local:
+            raise Unavailable(f"Storage at {source} refused access: {error}") from error
+        raise UnreadableImage("permission denied") from error
+    if expected_id is not None and content_id(data) != expected_id:
+        raise UnreadableImage("changed during the run")
+    return data

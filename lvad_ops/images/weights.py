@@ -1,0 +1,69 @@
+"""Loads a timm model with trained weights, or fails: no layer is ever left random."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+
+import timm
+import torch
+from torch import nn
+
+from lvad_ops.errors import InputError, Unavailable
+
+_USE_A_FILE = "give a local file with --weights FILE, or `weights=` in the settings"
+
+
+def load_model(name: str, weights: Path | None) -> nn.Module:
+    """The model without its classifier, in evaluation mode."""
+    from_elsewhere = ":" in name  # such as hf-hub:owner/model
+    if not from_elsewhere and not timm.is_model(name):
+        raise InputError(
+            f"timm has no model named {name!r}. To use your own weights, name "
+            f"their architecture as the backbone and {_USE_A_FILE}."
+        )
+    model = _from_file(name, weights) if weights else _published(name, from_elsewhere)
+    return model.eval().requires_grad_(False)
+
+
+def weights_digest(model: nn.Module) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in model.state_dict().items():
+        digest.update(name.encode())
+        digest.update(tensor.contiguous().numpy())
+    return digest.hexdigest()
+
+
+def _published(name: str, from_elsewhere: bool) -> nn.Module:
+    if not from_elsewhere:
+        tagged = timm.list_pretrained(name if "." in name else f"{name}.*")
+        if not tagged:
+            raise InputError(f"timm has no published weights for {name!r}: {_USE_A_FILE}.")
+    try:
+        return timm.create_model(name, pretrained=True, num_classes=0)
+    except Exception as error:
+        # The hub's client raises the types of whichever HTTP library it uses.
+        raise Unavailable(
+            f"The weights of {name} are not cached and could not be downloaded "
+            f"({type(error).__name__}). Connect to huggingface.co once, or {_USE_A_FILE}."
+        ) from error
+
+
+def _from_file(name: str, weights: Path) -> nn.Module:
+    # timm's own loader is lenient when the classifier is dropped, and would leave layers random.
+    try:
+        model = timm.create_model(name, pretrained=False, num_classes=0)
+        state: dict[str, torch.Tensor] = timm.models.load_state_dict(str(weights))
+        missing, surplus = model.load_state_dict(state, strict=False)
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InputError(f"{weights} does not hold weights for {name}: {cause}") from error
+    # A deeper model of the same family has every layer of this one, and more.
+    trunk = {key.partition(".")[0] for key in model.state_dict()} - {"head"}
+    misfits = missing + [key for key in surplus if key.partition(".")[0] in trunk]
+    if misfits:
+        raise InputError(
+            f"{weights} does not hold weights for {name}: {len(misfits)} tensors do not match, "
+            f"such as {misfits[0]}. Name the file's own architecture as the backbone."
+        )
+    return model

@@ -1,0 +1,44 @@
+"""Progress of long steps: to the task's log, and to whoever else listens in this process."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+log = logging.getLogger(__name__)
+
+_SECONDS_BETWEEN_LOG_LINES = 15
+_SECONDS_BETWEEN_UPDATES = 0.2
+
+
+@dataclass(frozen=True)
+class Update:
+    activity: str
+    done: int
+    total: int | None
+
+
+listeners: list[Callable[[Update], None]] = []
+
+
+class Progress:
+    """Counts the work of one activity. It is announced when it is created."""
+
+    def __init__(self, activity: str, total: int | None = None) -> None:
+        self._activity, self._total, self._done = activity, total, 0
+        self._logged = self._sent = float("-inf")
+        self.advance(0)
+
+    def advance(self, count: int = 1) -> None:
+        self._done += count
+        now, finished = time.monotonic(), self._done == self._total
+        if finished or now - self._sent > _SECONDS_BETWEEN_UPDATES:
+            self._sent = now
+            for listener in listeners:
+                listener(Update(self._activity, self._done, self._total))
+        if finished or now - self._logged > _SECONDS_BETWEEN_LOG_LINES:
+            self._logged = now
+            count = f": {self._done:,} of {self._total:,}" if self._total else ""
+            log.info("%s%s", self._activity, count)

@@ -1,0 +1,82 @@
+"""Everything that a user can set, validated, with each default stated once."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+from slugify import slugify
+
+from lvad_ops.errors import InputError
+from lvad_ops.folder import shown, to_url
+from lvad_ops.methods import defaults
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Precision = Literal["float32", "bfloat16"]
+
+# A name becomes part of a DAG id, an asset's name and a path in the store.
+_NAME = re.compile(r"(?=.{1,100}$)[A-Za-z0-9]+(?:[._-][A-Za-z0-9]*)*", re.DOTALL)
+
+
+def check_name(name: str) -> str:
+    if not _NAME.fullmatch(name) or ".." in name:
+        raise InputError(
+            f"{name!r} cannot be a name. Use up to 100 ASCII letters, digits, '-', '_' and "
+            "single dots, beginning with a letter or digit."
+        )
+    return name
+
+
+def default_name(source: str) -> str:
+    """The source's last part and a digest of the whole, so that two sources never share a name."""
+    url = to_url(source)
+    last_part = slugify(shown(url).rpartition("/")[2], max_length=40) or "images"
+    return f"{last_part}-{hashlib.sha256(url.encode()).hexdigest()[:8]}"
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class ScanSettings(Settings):
+    bit_depth: int | None = Field(None, ge=8, le=32)
+    """Bits in use in images that have more than 8. By default, settled from the data."""
+
+
+class FeatureSettings(Settings):
+    backbone: str = Field("resnet50.tv_in1k", min_length=1)
+    """A timm model's name."""
+    weights: Path | None = None
+    """A local file to load in place of the model's published weights."""
+    image_size: int | None = Field(None, ge=32, le=1024)
+    """The side that whole frames are resized to. By default, the one the weights were made for."""
+    precision: Precision | Literal["auto"] = "auto"
+    shard_size: int = Field(5000, ge=1)
+    """Images for one extraction task. Each task pays several seconds to load the backbone."""
+
+
+class LVADSettings(Settings):
+    method: defaults.LVADMethod = defaults.LVAD_METHOD
+    n_clusters: int = Field(defaults.MAX_CLUSTERS, ge=1)
+    normalization: defaults.Normalization = defaults.NORMALIZATION
+    max_fit_images: int = Field(6000, ge=defaults.MIN_TO_JUDGE)
+    """A larger class is fitted on a sample of this size. All its images are scored."""
+
+
+class ScoreSettings(Settings):
+    threshold: float = defaults.OUTLIER_THRESHOLD
+    """The score above which an image is an outlier."""
+
+
+class GateSettings(Settings):
+    max_flagged_share: Share | None = None
+    """Of the readable images."""
+    max_unreadable_share: Share | None = None
+    """Of all images, readable or not."""
+
+
+class AuditSettings(ScanSettings, FeatureSettings, LVADSettings, ScoreSettings, GateSettings):
+    """The settings of all of an audit's steps. Each operator reads its own part."""

@@ -1,0 +1,88 @@
+"""Where runs and their steps live."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import TypeVar
+
+from lvad_ops.errors import InputError
+from lvad_ops.folder import OUTPUT_MARKER, Folder
+from lvad_ops.settings import check_name
+from lvad_ops.store.records import Origin, Pipeline, Record, Run, Step
+
+R = TypeVar("R", bound=Record)
+S = TypeVar("S", bound=Step)
+
+_OWN_FOLDERS = ("runs", "cache")
+
+
+class Store:
+    """Each attempt at a step writes a folder of its own, so nothing is ever overwritten."""
+
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    def start_run(self, name: str, pipeline: Pipeline, origin: Origin) -> Run:
+        """Runs sort by when they started, however late one of their steps is repeated."""
+        check_name(name)
+        for folder in _OWN_FOLDERS:
+            self.folder.create(f"{folder}/{OUTPUT_MARKER}", b"")
+        started = datetime.now(UTC)
+        location = f"runs/{name}/{pipeline}/{_stamp(started)}-{_origin_key(origin)}"
+        run = Run(name=name, pipeline=pipeline, origin=origin, started=started, location=location)
+        self.folder.write(f"{location}/run.json", run.to_bytes())
+        return run
+
+    def run_of(self, step: Step) -> Run:
+        return self.read_record(f"{step.run_location}/run.json", Run)
+
+    def new_step(self, run_location: str, kind: type[Step]) -> str:
+        """A folder for one attempt. It counts for nothing until `commit`."""
+        return f"{run_location}/{kind.kind}/{_stamp(datetime.now(UTC))}-{uuid.uuid4().hex[:8]}"
+
+    def commit(self, step: S) -> S:
+        self.folder.write(step.file("manifest.json"), step.to_bytes())
+        return step
+
+    def step(self, location: str, kind: type[S]) -> S:
+        if location.split("/")[-2:-1] != [kind.kind]:
+            raise InputError(f"Expected the output of a {kind.kind} step, but got {location!r}.")
+        try:
+            return self.read_record(f"{location}/manifest.json", kind)
+        except FileNotFoundError:
+            raise InputError(
+                f"The store at {self.folder} has no {location}. All tasks of a run need the same "
+                "store, in a place that every worker can reach."
+            ) from None
+
+    def steps(
+        self, name: str, pipeline: Pipeline, kind: type[S], origin: Origin | None = None
+    ) -> Iterator[S]:
+        """Each run's last committed step of a kind, newest run first."""
+        runs = f"runs/{name}/{pipeline}"
+        for run in reversed(self.folder.names(runs)):
+            if origin is None or run.endswith(_origin_key(origin)):
+                step = self.latest(f"{runs}/{run}", kind)
+                if step is not None:
+                    yield step
+
+    def latest(self, run_location: str, kind: type[S]) -> S | None:
+        attempts = f"{run_location}/{kind.kind}"
+        for attempt in reversed(self.folder.names(attempts)):
+            if self.folder.exists(f"{attempts}/{attempt}/manifest.json"):
+                return self.step(f"{attempts}/{attempt}", kind)
+        return None
+
+    def read_record(self, path: str, kind: type[R]) -> R:
+        return kind.from_bytes(self.folder.read(path), self.folder.locate(path))
+
+
+def _stamp(moment: datetime) -> str:
+    return moment.strftime("%Y%m%dT%H%M%S.%fZ")
+
+
+def _origin_key(origin: Origin) -> str:
+    return hashlib.sha256(f"{origin.dag_id}\n{origin.run_id}".encode()).hexdigest()[:12]
