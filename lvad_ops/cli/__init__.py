@@ -1,0 +1,1 @@
+"""The `lvad-ops` command and its embedded Airflow."""

@@ -1,0 +1,118 @@
+"""`lvad-ops audit`."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import typer
+
+from lvad_ops.cli import options, terminal
+from lvad_ops.cli.embedded import run_job
+from lvad_ops.cli.home import Home
+from lvad_ops.cli.jobs import AuditJob
+from lvad_ops.folder import Folder, shown, to_url
+from lvad_ops.report import wording
+from lvad_ops.settings import AuditSettings, check_name, default_name
+from lvad_ops.store.audit import Report, Scores, Verdict
+
+_DEFAULTS = AuditSettings()
+
+
+def audit(
+    source: Annotated[str, typer.Argument(help="A folder or URL. Sub-folders are labels.")],
+    name: options.NameOption = None,
+    threshold: Annotated[
+        float, typer.Option(help="Flag images that score above this.")
+    ] = _DEFAULTS.threshold,
+    max_flagged_share: Annotated[
+        float | None, typer.Option(help="Exit with 3 if more are flagged; 0.05 is 5%.")
+    ] = None,
+    max_unreadable_share: Annotated[
+        float | None, typer.Option(help="Exit with 3 if more are unreadable.")
+    ] = None,
+    backbone: Annotated[str, typer.Option(help="A timm model's name.")] = _DEFAULTS.backbone,
+    weights: options.WeightsOption = None,
+    image_size: Annotated[
+        int | None, typer.Option(help="The backbone's input side.", show_default="its own")
+    ] = None,
+    precision: Annotated[
+        str, typer.Option(help="auto, float32 or bfloat16.")
+    ] = _DEFAULTS.precision,
+    method: Annotated[str, typer.Option(help="neighbourhood or paper.")] = _DEFAULTS.method,
+    bit_depth: options.BitDepthOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Find the images that do not belong in a data set."""
+    with terminal.usage_checked():
+        job = AuditJob(
+            name=default_name(source) if name is None else check_name(name),
+            source=to_url(source),
+            settings=AuditSettings.model_validate(
+                options.given(
+                    threshold=threshold,
+                    max_flagged_share=max_flagged_share,
+                    max_unreadable_share=max_unreadable_share,
+                    backbone=backbone,
+                    weights=weights,
+                    image_size=image_size,
+                    precision=precision,
+                    method=method,
+                    bit_depth=bit_depth,
+                )
+            ),
+        )
+    with terminal.failures_explained(as_json):
+        result = run_audit(Home.prepare(home), job)
+    if as_json:
+        terminal.say_json(result.facts())
+    else:
+        result.say()
+    if not result.verdict.accepted:
+        terminal.say(f"The gate said no. {' '.join(result.verdict.breaches)}", error=True)
+        raise typer.Exit(terminal.Status.REFUSED)
+
+
+@dataclass(frozen=True)
+class AuditResult:
+    job: AuditJob
+    store: Folder
+    scores: Scores
+    report: Report
+    verdict: Verdict
+
+    def facts(self) -> dict[str, Any]:
+        summary = self.scores.summary
+        return {
+            "name": self.job.name,
+            "report": self.store.locate(self.report.page),
+            **self.scores.facts(self.store),
+            "layout": summary.layout,
+            "too_small": [group.label for group in summary.classes if group.too_small],
+            "accepted": self.verdict.accepted,
+            "breaches": self.verdict.breaches,
+        }
+
+    def say(self) -> None:
+        summary = self.scores.summary
+        terminal.say(f"Audited {shown(self.job.source)} as {self.job.name}")
+        terminal.say_table(
+            {
+                "Layout": wording.layout(summary),
+                "Images": f"{summary.images:,} ({summary.embedded:,} embedded in this run)",
+                "Bit depth": f"{summary.bit_depth} for deep images" if summary.bit_depth else None,
+                "Flagged": f"{summary.flagged:,} ({summary.flagged / summary.images:.1%})",
+                "Unreadable": f"{summary.unreadable:,}",
+                "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
+                "Note": wording.too_small(summary),
+                "Results": self.store.locate(self.scores.results),
+                "Report": self.store.locate(self.report.page),
+            }
+        )
+
+
+def run_audit(home: Home, job: AuditJob) -> AuditResult:
+    with terminal.progress_display() as show:
+        verdict = run_job(home, job, show).step(Verdict)
+    report = home.store.step(verdict.report, Report)
+    scores = home.store.step(report.scores, Scores)
+    return AuditResult(job, home.store.folder, scores, report, verdict)

@@ -1,0 +1,57 @@
+"""The folder that holds the embedded Airflow and the store."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from lvad_ops.errors import InputError
+from lvad_ops.folder import OUTPUT_MARKER, Folder
+from lvad_ops.store.store import Store
+
+
+@dataclass(frozen=True)
+class Home:
+    root: Path
+
+    @classmethod
+    def prepare(cls, root: Path) -> Home:
+        home = cls(root.expanduser().resolve())
+        try:
+            # It holds Airflow's keys.
+            home.airflow.mkdir(mode=0o700, parents=True, exist_ok=True)
+            (home.airflow / OUTPUT_MARKER).touch()
+            home.dags.mkdir(exist_ok=True)
+            home.logs.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise InputError(f"Cannot use {home.root} as the home: {error.strerror}.") from error
+        return home
+
+    @property
+    def airflow(self) -> Path:
+        # Not plain "airflow": with a home of ~, that is where users keep their own.
+        return self.root / "embedded-airflow"
+
+    @property
+    def dags(self) -> Path:
+        return self.airflow / "dags"
+
+    @property
+    def logs(self) -> Path:
+        return self.airflow / "logs" / "commands"
+
+    @property
+    def store(self) -> Store:
+        return Store(Folder.at(self.root / "store"))
+
+    def environment(self) -> dict[str, str]:
+        """This process's environment, with any Airflow of the user's own swapped for ours."""
+        inherited = {k: v for k, v in os.environ.items() if not k.lstrip("_").startswith("AIRFLOW")}
+        return {
+            **inherited,
+            "AIRFLOW_HOME": str(self.airflow),
+            "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+            "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
+            "AIRFLOW__LVAD_OPS__STORE": self.store.folder.url,
+        }

@@ -1,0 +1,105 @@
+"""What the commands print. Results go to standard output, progress and errors to standard error."""
+
+from __future__ import annotations
+
+import json
+import signal
+import sys
+import unicodedata
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from enum import IntEnum
+from typing import Any
+
+import pydantic
+import typer
+from rich import progress as rich
+from rich.console import Console
+
+from lvad_ops.errors import LvadOpsError
+from lvad_ops.progress import Update
+
+
+class Status(IntEnum):
+    DONE = 0
+    ERROR = 1
+    USAGE = 2
+    REFUSED = 3
+
+
+def say(text: str = "", *, error: bool = False) -> None:
+    """File names may hold control characters, which a terminal would obey."""
+    inert = (
+        ascii(c)[1:-1] if c != "\n" and unicodedata.category(c) in ("Cc", "Cs") else c for c in text
+    )
+    typer.echo("".join(inert), err=error)
+
+
+def say_table(rows: Mapping[str, str | None]) -> None:
+    for heading, text in rows.items():
+        if text is not None:
+            say(f"  {heading:<12}{text}")
+
+
+def say_json(facts: Mapping[str, Any]) -> None:
+    typer.echo(json.dumps(facts))
+
+
+@contextmanager
+def failures_explained(as_json: bool = False) -> Iterator[None]:
+    """Turn an expected failure into its message and an exit status."""
+    # Unwinding stops the embedded Airflow, where the default handler would leave it running.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    except LvadOpsError as error:
+        say(f"Error: {error}", error=True)
+        if as_json:
+            say_json({"error": str(error)})
+        raise typer.Exit(Status.ERROR) from None
+
+
+@contextmanager
+def usage_checked() -> Iterator[None]:
+    """Report an invalid name or setting as wrong usage of its option."""
+    try:
+        yield
+    except pydantic.ValidationError as invalid:
+        first = invalid.errors()[0]
+        option = "--" + str(first["loc"][0]).replace("_", "-")
+        raise typer.BadParameter(first["msg"], param_hint=option) from None
+    except LvadOpsError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+@contextmanager
+def progress_display() -> Iterator[Callable[[Update], None]]:
+    """A bar on a terminal; in a pipe or a log, a line for each activity and each quarter done."""
+    console = Console(stderr=True)
+    display = rich.Progress(
+        rich.SpinnerColumn(),
+        rich.TextColumn("{task.description}", markup=False),
+        rich.BarColumn(),
+        rich.TaskProgressColumn("{task.completed:,.0f} of {task.total:,.0f}"),
+        rich.TimeElapsedColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    bars: dict[str, rich.TaskID] = {}
+    lines: set[tuple[str, int]] = set()
+
+    def show(update: Update) -> None:
+        if update.activity not in bars:
+            for bar in bars.values():
+                display.update(bar, visible=False)
+            bars[update.activity] = display.add_task(update.activity, total=update.total)
+        display.update(bars[update.activity], completed=update.done, visible=True)
+        quarter = 4 * update.done // update.total if update.total else 0
+        if display.disable and quarter < 4 and (update.activity, quarter) not in lines:
+            lines.add((update.activity, quarter))
+            count = f": {update.done:,} of {update.total:,}" if quarter else ""
+            say(update.activity + count, error=True)
+
+    with display:
+        yield show

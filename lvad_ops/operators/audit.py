@@ -1,0 +1,113 @@
+"""Operators that judge a data set from its features."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from airflow.sdk import Asset
+from airflow.sdk.exceptions import AirflowFailException
+
+from lvad_ops.operators.base import Output, StageOperator, Upstream, location_of, output
+from lvad_ops.settings import GateSettings, LVADSettings, ScoreSettings
+from lvad_ops.store.audit import Extraction, Fit, Report, Scores
+from lvad_ops.store.store import Store
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class FitLVADOperator(StageOperator):
+    """Fits a model for each class.
+
+    :param features: the output of `ExtractFeaturesOperator`, mapped or not.
+    """
+
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "features")
+
+    def __init__(
+        self, *, features: Upstream, settings: LVADSettings | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.features = features
+        self.settings = settings or LVADSettings()
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.fit import fit
+
+        shards = [self.features] if isinstance(self.features, Mapping) else self.features
+        extractions = [store.step(location_of(s), Extraction) for s in cast(Iterable[Any], shards)]
+        step = fit(store, extractions, self.settings)
+        return output(step, classes=len(step.classes))
+
+
+class ScoreLVADOperator(StageOperator):
+    """Scores every image, and writes the results table.
+
+    :param models: the output of `FitLVADOperator`.
+    """
+
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "models")
+
+    def __init__(
+        self, *, models: Upstream, settings: ScoreSettings | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.models = models
+        self.settings = settings or ScoreSettings()
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.score import score
+
+        step = score(store, store.step(location_of(self.models), Fit), self.settings)
+        return output(step, **step.facts(store.folder))
+
+
+class AuditReportOperator(StageOperator):
+    """Writes the HTML report.
+
+    :param scores: the output of `ScoreLVADOperator`.
+    """
+
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "scores")
+
+    def __init__(self, *, scores: Upstream, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.scores = scores
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.report import report
+
+        step = report(store, store.step(location_of(self.scores), Scores))
+        return output(step, report=store.folder.locate(step.page))
+
+
+class AuditGateOperator(StageOperator):
+    """Fails, without a retry, if a limit is passed. Otherwise puts a summary on its outlets.
+
+    :param report: the output of `AuditReportOperator`.
+    """
+
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "report")
+
+    def __init__(
+        self, *, report: Upstream, settings: GateSettings | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.report = report
+        self.settings = settings or GateSettings()
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.gate import gate
+
+        report = store.step(location_of(self.report), Report)
+        verdict = gate(store, report, self.settings)
+        page = store.folder.locate(report.page)
+        if not verdict.accepted:
+            raise AirflowFailException(f"{' '.join(verdict.breaches)} Report: {page}")
+        facts = store.step(report.scores, Scores).facts(store.folder)
+        summary = output(verdict, report=page, **facts)
+        for outlet in self.outlets:
+            if isinstance(outlet, Asset):
+                context["outlet_events"][outlet].extra = summary
+        return summary

@@ -1,0 +1,95 @@
+"""What all operators share: the store, and what a failure means to Airflow."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from airflow.sdk import BaseOperator, XComArg, conf
+from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk.io import get_fs
+
+from lvad_ops.errors import InputError
+from lvad_ops.folder import Folder, to_url
+from lvad_ops.store.records import Origin, Step
+from lvad_ops.store.store import Store
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+# What an operator returns: "step", its location in the store, and a few counts.
+Output = dict[str, Any]
+# Another operator's `.output`, which Airflow turns into its Output before the task runs.
+Upstream = XComArg | Mapping[str, Any]
+Location = str | os.PathLike[str]
+
+
+def open_folder(location: Location, conn_id: str | None) -> Folder:
+    """Without a connection, the file system finds its credentials in its own usual way."""
+    url = to_url(location)
+    if conn_id is None:
+        return Folder.at(url)
+    try:
+        return Folder.at(url, get_fs(url.partition("://")[0], conn_id))
+    except ValueError as error:
+        raise InputError(
+            f"Cannot open {url}: {error}. Install Airflow's provider for it."
+        ) from error
+
+
+def as_text(location: Any) -> Any:
+    """Airflow cannot serialise a `Path` in a template field."""
+    return os.fspath(location) if isinstance(location, os.PathLike) else location
+
+
+def output(step: Step, **facts: Any) -> Output:
+    return {"step": step.location, **facts}
+
+
+def location_of(upstream: Any) -> str:
+    if not isinstance(upstream, Mapping) or "step" not in upstream:
+        raise InputError(f"Expected the `.output` of an lvad-ops operator, but got {upstream!r}.")
+    return str(upstream["step"])
+
+
+def origin_of(context: Context) -> Origin:
+    return Origin(dag_id=context["ti"].dag_id, run_id=context["ti"].run_id)
+
+
+class StageOperator(BaseOperator):
+    """Runs one stage against the store.
+
+    Subclasses import their stage inside `run_stage`. Every Airflow process imports the operators,
+    and torch or scikit-learn there would cost each a gigabyte and can hang forked tasks.
+
+    :param store: a folder or URL. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: its connection. Defaults to `[lvad_ops] store_conn_id`. (templated)
+    """
+
+    template_fields: Sequence[str] = ("store", "store_conn_id")
+    ui_color = "#d6e4f7"
+
+    def __init__(
+        self, *, store: Location | None = None, store_conn_id: str | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.store = as_text(store)
+        self.store_conn_id = store_conn_id
+
+    def execute(self, context: Context) -> Any:
+        try:
+            return self.run_stage(self._open_store(), context)
+        except InputError as error:
+            raise AirflowFailException(str(error)) from error
+
+    def run_stage(self, store: Store, context: Context) -> Any:
+        raise NotImplementedError
+
+    def _open_store(self) -> Store:
+        if self.store is not None:
+            return Store(open_folder(self.store, self.store_conn_id))
+        conn_id = self.store_conn_id or conf.get("lvad_ops", "store_conn_id", fallback=None)
+        home = os.environ.get("AIRFLOW_HOME", "~/airflow")
+        location = conf.get("lvad_ops", "store", fallback=None) or f"{home}/lvad-ops"
+        return Store(open_folder(location, conn_id or None))

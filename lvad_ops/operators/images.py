@@ -1,0 +1,137 @@
+"""Operators that read a source's images."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, cast
+
+from lvad_ops.operators.base import (
+    Location,
+    Output,
+    StageOperator,
+    Upstream,
+    as_text,
+    location_of,
+    open_folder,
+    origin_of,
+    output,
+)
+from lvad_ops.settings import FeatureSettings, ScanSettings, default_name
+from lvad_ops.store.audit import Plan, Scan
+from lvad_ops.store.records import Pipeline
+from lvad_ops.store.store import Store
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class ScanImagesOperator(StageOperator):
+    """Starts a run: lists `source`, and hashes what is new or changed.
+
+    :param source: a folder or URL. (templated)
+    :param name: the data set's name. Defaults to one derived from `source`. (templated)
+    :param source_conn_id: the source's connection. (templated)
+    :param pipeline: the kind of run that this scan starts.
+    """
+
+    template_fields: Sequence[str] = (
+        *StageOperator.template_fields,
+        "source",
+        "name",
+        "source_conn_id",
+    )
+
+    def __init__(
+        self,
+        *,
+        source: Location,
+        name: str | None = None,
+        source_conn_id: str | None = None,
+        pipeline: Pipeline = "audit",
+        settings: ScanSettings | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.source = as_text(source)
+        self.name = name
+        self.source_conn_id = source_conn_id
+        self.pipeline = pipeline
+        self.settings = settings or ScanSettings()
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.scan import scan
+
+        source = open_folder(self.source, self.source_conn_id)
+        name = self.name or default_name(source.url)
+        run = store.start_run(name, self.pipeline, origin_of(context))
+        step = scan(store, run, source, self.settings)
+        return output(step, files=step.files_found, read=step.files_read)
+
+
+class PlanShardsOperator(StageOperator):
+    """Returns a list of shards to map `ExtractFeaturesOperator` over.
+
+    :param scan: the output of `ScanImagesOperator`.
+    """
+
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "scan")
+
+    def __init__(
+        self, *, scan: Upstream, settings: FeatureSettings | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.scan = scan
+        self.settings = settings or FeatureSettings()
+
+    def run_stage(self, store: Store, context: Context) -> list[Output]:
+        from lvad_ops.stages.plan import plan
+
+        step = plan(store, store.step(location_of(self.scan), Scan), self.settings)
+        return [output(step, shard=shard) for shard in range(step.shards)]
+
+
+class ExtractFeaturesOperator(StageOperator):
+    """Embeds the images that have no cached features: those of one shard, or of a whole scan.
+
+    :param shard: one item of `PlanShardsOperator`'s output. It carries its settings with it.
+    :param scan: instead of `shard`, the output of `ScanImagesOperator`, to embed by `settings`.
+    :param source_conn_id: the source's connection. (templated)
+    """
+
+    template_fields: Sequence[str] = (
+        *StageOperator.template_fields,
+        "shard",
+        "scan",
+        "source_conn_id",
+    )
+
+    def __init__(
+        self,
+        *,
+        shard: Upstream | None = None,
+        scan: Upstream | None = None,
+        source_conn_id: str | None = None,
+        settings: FeatureSettings | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        if (shard is None) == (scan is None) or (shard is not None and settings is not None):
+            raise ValueError("Give either `shard` alone, or `scan` with optional `settings`.")
+        self.shard = shard
+        self.scan = scan
+        self.source_conn_id = source_conn_id
+        self.settings = settings or FeatureSettings()
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.extract import extract
+        from lvad_ops.stages.plan import plan
+
+        if self.shard is None:
+            scan = store.step(location_of(self.scan), Scan)
+            planned, shard = plan(store, scan, self.settings, max_shards=1), 0
+        else:
+            planned = store.step(location_of(self.shard), Plan)
+            shard = cast(Mapping[str, int], self.shard)["shard"]
+        source = open_folder(store.step(planned.scan, Scan).source, self.source_conn_id)
+        step = extract(store, planned, shard, source)
+        return output(step, embedded=step.embedded)

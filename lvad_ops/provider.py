@@ -1,0 +1,35 @@
+"""Describes the package to Airflow's providers manager."""
+
+from typing import Any
+
+
+def get_provider_info() -> dict[str, Any]:
+    return {
+        "package-name": "lvad-ops",
+        "name": "lvad-ops",
+        "description": "Image data set audits and defect detection.",
+        "operators": [{"integration-name": "lvad-ops", "python-modules": ["lvad_ops.operators"]}],
+        "config": {
+            "lvad_ops": {
+                "description": "Defaults for lvad-ops DAGs.",
+                "options": {
+                    "store": _option(
+                        "Folder or URL for features, models and results. Every worker must reach "
+                        "it. If empty, the folder `lvad-ops` in the Airflow home.",
+                        example="s3://bucket/lvad-ops",
+                    ),
+                    "store_conn_id": _option("Connection for the store.", example="aws_default"),
+                },
+            }
+        },
+    }
+
+
+def _option(description: str, example: str) -> dict[str, Any]:
+    return {
+        "description": description,
+        "type": "string",
+        "example": example,
+        "default": "",
+        "version_added": None,
+    }

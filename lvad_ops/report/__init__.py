@@ -1,0 +1,1 @@
+"""Views of a finished run, and the templates that show them."""

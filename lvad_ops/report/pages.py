@@ -1,0 +1,29 @@
+"""Renders the templates. Every value is escaped, so file names and labels stay text."""
+
+from __future__ import annotations
+
+import base64
+from typing import IO, Any
+
+import jinja2
+
+from lvad_ops.report import wording
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader("lvad_ops.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters.update(
+    number="{:,}".format,
+    jpeg_url=lambda jpeg: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(),
+    class_name=wording.class_name,
+)
+_templates.globals.update(wording=wording)
+
+
+def write(file: IO[bytes], template: str, **values: Any) -> None:
+    for chunk in _templates.get_template(template).generate(values):
+        file.write(chunk.encode(errors="backslashreplace"))

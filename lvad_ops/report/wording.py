@@ -1,0 +1,39 @@
+"""Phrases that the pages and the command line share."""
+
+from __future__ import annotations
+
+from lvad_ops.methods.defaults import MIN_TO_JUDGE
+from lvad_ops.store.audit import Summary
+
+_MOST_NAMED = 10
+
+
+def count(number: int, one: str, many: str | None = None) -> str:
+    return f"{number:,} {one if number == 1 else many or one + 's'}"
+
+
+def class_name(label: str | None) -> str:
+    return "(no label)" if label is None else label
+
+
+def layout(summary: Summary) -> str:
+    classes = count(sum(c.label is not None for c in summary.classes), "class", "classes")
+    return {
+        "flat": "a flat folder, no labels",
+        "classes": f"{classes}, from folder names",
+        "splits": "splits from folder names, no labels",
+        "splits and classes": f"splits and {classes}, from folder names",
+    }[summary.layout]
+
+
+def too_small(summary: Summary) -> str | None:
+    """Says which classes were ranked but not judged."""
+    small = [class_name(group.label) for group in summary.classes if group.too_small]
+    if not small:
+        return None
+    named = ", ".join(small[:_MOST_NAMED])
+    if len(small) > _MOST_NAMED:
+        named += f" and {len(small) - _MOST_NAMED:,} more"
+    if len(summary.classes) == 1:
+        named = "the data set"
+    return f"Too small to judge, with fewer than {MIN_TO_JUDGE} distinct images: {named}."

@@ -1,0 +1,1 @@
+"""One function a step: read the store, compute, write the store."""

@@ -1,0 +1,107 @@
+"""Decodes and embeds one shard's images, into the feature cache."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from functools import cache, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lvad_ops.concurrency import READ_THREADS, threaded_map, usable_cores
+from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.folder import Folder
+from lvad_ops.images.decode import decode
+from lvad_ops.images.reading import read_image
+from lvad_ops.progress import Progress
+from lvad_ops.settings import FeatureSettings
+from lvad_ops.stages.plan import cache_key
+from lvad_ops.store.audit import Extraction, Plan
+from lvad_ops.store.features import Extractor, FeatureCache
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import read_batches
+
+if TYPE_CHECKING:
+    from lvad_ops.images.backbone import Backbone, Pixels
+
+# The most work that a killed task can lose.
+IMAGES_PER_PART = 1024
+
+Row = dict[str, Any]
+
+
+def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
+    """A repeated attempt keeps the parts that an earlier one finished."""
+    features = FeatureCache(store, plan.cache_key)
+    backbone = cache(partial(_load_backbone, features, plan))
+    activity = "Embedding images" + (f" ({shard + 1} of {plan.shards})" if plan.shards > 1 else "")
+    progress = cache(partial(Progress, activity, len(range(shard, plan.images, plan.shards))))
+    embedded = 0
+    for number, work in enumerate(
+        read_batches(store.folder, plan.work(shard), None, IMAGES_PER_PART)
+    ):
+        part = f"{plan.part_prefix}-{shard}-{number}"
+        if features.vectors_in(part) is None:
+            features.write(part, _embed(work.to_pylist(), source, backbone(), progress()))
+        else:
+            progress().advance(len(work))
+        embedded += features.vectors_in(part) or 0
+    location = store.new_step(plan.run_location, Extraction)
+    step = Extraction(location=location, plan=plan.location, shard=shard, embedded=embedded)
+    return store.commit(step)
+
+
+def _load_backbone(features: FeatureCache, plan: Plan) -> Backbone:
+    """The backbone at the cache's precision, so that unlike workers still agree."""
+    Progress(f"Loading {plan.settings.backbone}")
+    # Importing torch takes seconds, which a shard with nothing new to embed is spared.
+    from lvad_ops.images.backbone import Backbone
+
+    def at(extractor: Extractor | None) -> FeatureSettings:
+        precision = extractor.precision if extractor else plan.settings.precision
+        return plan.settings.model_copy(update={"precision": precision})
+
+    if cache_key(plan.settings) != plan.cache_key:
+        raise InputError("This worker's weights or timm differ from those that the run began with.")
+    backbone = Backbone(at(features.extractor()))
+    mine = Extractor(weights_digest=backbone.weights_digest, precision=backbone.precision)
+    standing = features.claim(mine)
+    return backbone if standing == mine else Backbone(at(standing))
+
+
+def _embed(
+    work: list[Row], source: Folder, backbone: Backbone, progress: Progress
+) -> Iterator[Row]:
+    """Reading, decoding and inference each have their own threads, and run at the same time."""
+    fetched = threaded_map(partial(_fetch, source), work, threads=READ_THREADS, ahead=READ_THREADS)
+    decoded = threaded_map(partial(_decode, backbone), fetched, threads=usable_cores())
+    for row, vector in backbone.embed(decoded):
+        if vector is not None and not np.isfinite(vector).all():
+            raise InputError("The backbone gives features that are not finite. Check its weights.")
+        yield {**row, "vector": vector}
+        progress.advance()
+
+
+def _fetch(source: Folder, item: Row) -> tuple[Row, bytes | UnreadableImage]:
+    for path in item["paths"]:
+        try:
+            return item, read_image(source, os.fsdecode(path), item["content_id"])
+        except UnreadableImage as error:
+            failure = error
+    return item, failure
+
+
+def _decode(
+    backbone: Backbone, fetched: tuple[Row, bytes | UnreadableImage]
+) -> tuple[Row, Pixels | None]:
+    item, data = fetched
+    row = {"image_id": item["image_id"], "passing": False}
+    if isinstance(data, UnreadableImage):
+        return {**row, "error": str(data), "passing": True}, None
+    try:
+        picture = decode(data, side=backbone.side, bit_depth=item["bit_depth"])
+    except UnreadableImage as error:
+        return {**row, "error": str(error)}, None
+    row.update(width=picture.width, height=picture.height, thumbnail=picture.thumbnail())
+    return row, backbone.prepare(picture.image)

@@ -1,0 +1,103 @@
+"""Fits one LVAD model for each class."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.folder import shown
+from lvad_ops.methods import lvad
+from lvad_ops.progress import Progress
+from lvad_ops.settings import LVADSettings
+from lvad_ops.stages.outcomes import join_outcomes, line_up, require_an_image
+from lvad_ops.store.audit import FILES, INDEX, ClassModel, Extraction, Fit, Plan, Scan
+from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace, write_batches
+
+
+def fit(store: Store, extractions: Sequence[Extraction], settings: LVADSettings) -> Fit:
+    plan = _finished_plan(store, extractions)
+    scan = store.step(plan.scan, Scan)
+    features = FeatureCache(store, plan.cache_key)
+    with Workspace() as db:
+        db.load_file("files", FILES, store.folder, scan.files)
+        _locate_images(db, features, plan)
+        join_outcomes(db)
+        require_an_image(db, "outcomes", shown(scan.source))
+        classes = line_up(db, settings.max_fit_images)
+        progress = Progress("Fitting classes", len(classes))
+        models = []
+        with features.gather(db, "lined_up") as vectors:
+            for group in classes:
+                model = _fit_class(vectors.read(group["start"], group["count"]), settings)
+                models.append(_keep(store, group["label"], model))
+                progress.advance()
+        step = Fit(
+            location=store.new_step(plan.run_location, Fit),
+            scan=scan.location,
+            cache_key=plan.cache_key,
+            backbone=plan.settings.backbone,
+            embedded=sum(extraction.embedded for extraction in extractions),
+            classes=models,
+        )
+        write_batches(store.folder, step.index, INDEX, db.batches("FROM images ORDER BY image_id"))
+    return store.commit(step)
+
+
+def _finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
+    plans = {extraction.plan for extraction in extractions}
+    if len(plans) == 1:
+        plan = store.step(plans.pop(), Plan)
+        if sorted(extraction.shard for extraction in extractions) == list(range(plan.shards)):
+            return plan
+    raise InputError("Fitting needs the output of every shard of one plan.")
+
+
+def _locate_images(db: Workspace, features: FeatureCache, plan: Plan) -> None:
+    """Make the table `images`: one place in the cache for each of the scan's images."""
+    features.load_catalogue(db)
+    db.run(
+        """
+        CREATE TABLE images AS
+        FROM cached SEMI JOIN files USING (image_id)
+        WHERE NOT passing OR starts_with(part, $this_plan)
+        QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY error NULLS FIRST, part) = 1
+        """,
+        this_plan=plan.part_prefix,
+    )
+    lost = "SELECT count(*) FROM files ANTI JOIN images USING (image_id) WHERE status = 'ok'"
+    if count := db.value(lost):
+        raise Unavailable(
+            f"The features of {count:,} images left the cache during the run. "
+            "The next audit will embed them again."
+        )
+
+
+def _fit_class(vectors: NDArray[np.float32], settings: LVADSettings) -> lvad.LVAD:
+    model = lvad.LVAD(
+        method=settings.method, n_clusters=settings.n_clusters, normalization=settings.normalization
+    )
+    with warnings.catch_warnings():
+        # The summary and the results say so instead.
+        warnings.simplefilter("ignore", lvad.TooFewSamplesWarning)
+        return model.fit(vectors)
+
+
+def _keep(store: Store, label: str | None, model: lvad.LVAD) -> ClassModel:
+    """Models are named by content, so a class that has not changed takes no more room."""
+    data = model.to_bytes()
+    path = f"cache/lvad/{hashlib.sha256(data).hexdigest()}.safetensors"
+    store.folder.write(path, data)
+    return ClassModel(
+        label=label,
+        model=path,
+        method=model.method_,
+        fitted_on=model.n_distinct_,
+        too_small=model.too_small_,
+    )

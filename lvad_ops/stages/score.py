@@ -1,0 +1,97 @@
+"""Scores every image with its class's model, and writes the results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from lvad_ops.methods.defaults import MIN_TO_JUDGE
+from lvad_ops.methods.lvad import LVAD
+from lvad_ops.progress import Progress
+from lvad_ops.settings import ScoreSettings
+from lvad_ops.stages.outcomes import join_outcomes, line_up
+from lvad_ops.store.audit import FILES, INDEX, RESULTS, ClassSummary, Fit, Scan, Scores, Summary
+from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace, write_batches
+
+TOO_SMALL = f"too small to judge: its class has fewer than {MIN_TO_JUDGE} distinct images"
+
+_SCORED = pa.schema({"position": pa.int64(), "score": pa.float64(), "judged": pa.bool_()})
+_BATCH_ROWS = 4096
+
+
+def score(store: Store, fit: Fit, settings: ScoreSettings) -> Scores:
+    scan = store.step(fit.scan, Scan)
+    with Workspace() as db:
+        db.load_file("files", FILES, store.folder, scan.files)
+        db.load_file("images", INDEX, store.folder, fit.index)
+        join_outcomes(db)
+        _score_classes(db, store, fit)
+        db.run(
+            """
+            CREATE TABLE results AS
+            SELECT o.* REPLACE (if(judged = false, $too_small, reason) AS reason), score,
+                   coalesce(judged AND score > $threshold, false) AS flagged,
+                   if(flagged, ['outlier'], []) AS issues,
+                   NULL::VARCHAR AS suggested_label, NULL::VARCHAR AS duplicate_group
+            FROM outcomes o
+            LEFT JOIN (FROM lined_up JOIN scored USING (position)) s
+              ON o.image_id = s.image_id AND o.label IS NOT DISTINCT FROM s.label
+            """,
+            too_small=TOO_SMALL,
+            threshold=settings.threshold,
+        )
+        step = Scores(
+            location=store.new_step(fit.run_location, Scores),
+            fit=fit.location,
+            summary=_summarise(db, scan, fit, settings),
+        )
+        worst_first = db.batches("FROM results ORDER BY flagged DESC, score DESC NULLS LAST, path")
+        write_batches(store.folder, step.results, RESULTS, worst_first)
+    return store.commit(step)
+
+
+def _score_classes(db: Workspace, store: Store, fit: Fit) -> None:
+    """Make the table `scored`, with one model and one batch of vectors in memory at a time."""
+    classes = line_up(db)
+    model_of = {fitted.label: fitted.model for fitted in fit.classes}
+    progress = Progress("Scoring images", sum(group["count"] for group in classes))
+
+    def scored() -> Iterator[pa.RecordBatch]:
+        for group in classes:
+            model = LVAD.from_bytes(store.folder.read(model_of[group["label"]]))
+            end = group["start"] + group["count"]
+            for start in range(group["start"], end, _BATCH_ROWS):
+                count = min(_BATCH_ROWS, end - start)
+                scores = model.anomaly_score(vectors.read(start, count))
+                judged = np.full(count, not model.too_small_)
+                yield pa.record_batch([start + np.arange(count), scores, judged], schema=_SCORED)
+                progress.advance(count)
+
+    with FeatureCache(store, fit.cache_key).gather(db, "lined_up") as vectors:
+        db.load("scored", _SCORED, scored())
+
+
+def _summarise(db: Workspace, scan: Scan, fit: Fit, settings: ScoreSettings) -> Summary:
+    too_small = {fitted.label: fitted.too_small for fitted in fit.classes}
+    classes = [
+        ClassSummary(**row, too_small=too_small[row["label"]])
+        for row in db.rows(
+            "SELECT label, count(*) AS images, count(*) FILTER (flagged) AS flagged FROM results "
+            "WHERE status = 'ok' GROUP BY label ORDER BY label"
+        )
+    ]
+    return Summary(
+        images=sum(group.images for group in classes),
+        flagged=sum(group.flagged for group in classes),
+        unreadable=db.value("SELECT count(*) FROM results WHERE status = 'unreadable'"),
+        skipped=db.value("SELECT count(*) FROM results WHERE status = 'skipped'"),
+        embedded=fit.embedded,
+        layout=scan.layout,
+        bit_depth=scan.bit_depth,
+        threshold=settings.threshold,
+        classes=classes,
+    )
