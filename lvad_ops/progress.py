@@ -40,5 +40,5 @@ class Progress:
                 listener(Update(self._activity, self._done, self._total))
         if finished or now - self._logged > _SECONDS_BETWEEN_LOG_LINES:
             self._logged = now
-            count = f": {self._done:,} of {self._total:,}" if self._total else ""
-            log.info("%s%s", self._activity, count)
+            share = f": {self._done:,} of {self._total:,}" if self._total else ""
+            log.info("%s%s", self._activity, share)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from pathlib import Path
 from typing import Annotated, Literal
@@ -30,7 +31,7 @@ def check_name(name: str) -> str:
     return name
 
 
-def default_name(source: str) -> str:
+def default_name(source: str | os.PathLike[str]) -> str:
     """The source's last part and a digest of the whole, so that two sources never share a name."""
     url = to_url(source)
     last_part = slugify(shown(url).rpartition("/")[2], max_length=40) or "images"

@@ -75,7 +75,7 @@ def _samples(
     else:
         samples = pixels[..., :3] * np.float32(256) + _low_bytes(data)[..., :3]
     if (hidden := image.info.get("transparency")) is not None:
-        alpha = np.atleast_3d(samples != hidden).any(axis=2).astype(np.uint8) * 255
+        alpha = np.where(np.atleast_3d(samples != hidden).any(axis=2), 255, 0).astype(np.uint8)
     return samples, alpha
 
 

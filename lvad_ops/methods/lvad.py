@@ -207,7 +207,8 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         if header["format"] > FORMAT:
             raise ValueError(f"The model has format {header['format']}. Upgrade lvad-ops.")
         model = cls(**header["params"])
-        vars(model).update(header["fitted"])
+        for name, value in header["fitted"].items():
+            setattr(model, name, value)
         model.method_, model.scale_ = header["method"], DeviationScale(**header["scale"])
         if model.method_ == "paper":
             model.ladder_ = arrays.pop("ladder")

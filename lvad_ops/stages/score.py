@@ -66,7 +66,8 @@ def _score_classes(db: Workspace, store: Store, fit: Fit) -> None:
             end = group["start"] + group["count"]
             for start in range(group["start"], end, _BATCH_ROWS):
                 count = min(_BATCH_ROWS, end - start)
-                scores = model.anomaly_score(vectors.read(start, count))
+                # Rounded, as the last bits depend on an image's place in its batch.
+                scores = model.anomaly_score(vectors.read(start, count)).round(6) + 0.0
                 judged = np.full(count, not model.too_small_)
                 yield pa.record_batch([start + np.arange(count), scores, judged], schema=_SCORED)
                 progress.advance(count)

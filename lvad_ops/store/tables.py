@@ -78,7 +78,7 @@ class Workspace:
     def batches(self, sql: str, **parameters: Any) -> Iterator[pa.RecordBatch]:
         # A cursor of its own, so that other statements can run while this one is being read.
         with self._db.cursor() as cursor:
-            yield from cursor.execute(sql, parameters).to_arrow_reader(BATCH_ROWS)
+            yield from cursor.sql(sql, params=parameters).to_arrow_reader(BATCH_ROWS)
 
     def rows(self, sql: str, **parameters: Any) -> Iterator[dict[str, Any]]:
         for batch in self.batches(sql, **parameters):

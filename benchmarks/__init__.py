@@ -1,0 +1,1 @@
+"""Accuracy and speed measurements. Run each as `python -m benchmarks.NAME`."""

@@ -1,0 +1,61 @@
+"""Labelled vectors for the accuracy benchmarks. Backbone features are cached on disk."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+
+from lvad_ops.concurrency import threaded_map, usable_cores
+from lvad_ops.images.decode import decode
+from lvad_ops.settings import FeatureSettings
+from lvad_ops.stages.plan import cache_key
+
+CACHE = Path(__file__).parent / ".cache"
+# Where Debian's package dataset-fashion-mnist puts it.
+FASHION_MNIST = Path("/usr/share/datasets/fashion-mnist")
+
+Labelled = tuple[np.ndarray, np.ndarray]
+
+
+def embed(backbone, paths: list[Path]) -> np.ndarray:
+    def prepared(path: Path):
+        return None, backbone.prepare(decode(path.read_bytes(), side=backbone.side).image)
+
+    pixels = threaded_map(prepared, paths, threads=usable_cores())
+    return np.stack([vector for _, vector in backbone.embed(pixels)])
+
+
+def features(folder: Path, pattern: str = "*/*") -> Labelled:
+    """Default features of the images that match, labelled by their first folder, in name order."""
+    paths = sorted(folder.glob(pattern))
+    if not paths:
+        raise SystemExit(f"No images match {folder / pattern}")
+    cached = CACHE / f"{folder.name}-{len(paths)}-{cache_key(FeatureSettings())}.npy"
+    if not cached.exists():
+        from lvad_ops.images.backbone import Backbone
+
+        CACHE.mkdir(exist_ok=True)
+        np.save(cached, embed(Backbone(FeatureSettings()), paths))
+    names = [path.relative_to(folder).parts[0] for path in paths]
+    return np.load(cached), np.unique(names, return_inverse=True)[1]
+
+
+def pixels(folder: Path, split: str) -> Labelled:
+    """A set in MNIST's idx format."""
+
+    def read(kind: str, header: int) -> np.ndarray:
+        data = gzip.decompress((folder / f"{split}-{kind}-ubyte.gz").read_bytes())
+        return np.frombuffer(data, np.uint8, offset=header)
+
+    return read("images-idx3", 16).reshape(-1, 784).astype(np.float32), read("labels-idx1", 8)
+
+
+def contaminate(data: Labelled, normal: tuple[int, ...], share: float, seed: int) -> Labelled:
+    """The normal classes and `share` of their count from the others, shuffled; True is odd."""
+    vectors, labels = data
+    rng = np.random.default_rng([seed, *normal])
+    is_normal = np.isin(labels, normal)
+    count = max(1, round(share * is_normal.sum())) if share else 0
+    strangers = rng.choice(np.flatnonzero(~is_normal), count, replace=False)
+    chosen = rng.permutation(np.concatenate([np.flatnonzero(is_normal), strangers]))
+    return vectors[chosen], ~is_normal[chosen]

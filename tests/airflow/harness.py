@@ -1,0 +1,106 @@
+"""Real Airflow processes, each in a home of its own and on loopback only."""
+
+import os
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[2]
+BIN = Path(sys.executable).parent
+
+
+def run(*command, env=None, cwd=None):
+    return subprocess.run(
+        [str(part) for part in command],
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def query(airflow_home, sql, *parameters):
+    with closing(sqlite3.connect(airflow_home / "airflow.db", timeout=30)) as db:
+        return db.execute(sql, parameters).fetchall()
+
+
+class Airflow:
+    def __init__(self, home):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        self.home, self.dags = home, home / "dags"
+        self.dags.mkdir(parents=True)
+        self.env = {
+            "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
+            "AIRFLOW_HOME": str(home),
+            "AIRFLOW__API__HOST": "127.0.0.1",
+            "AIRFLOW__API__PORT": str(port),
+            "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
+            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
+            "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+            "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
+            "AIRFLOW__CORE__PARALLELISM": "2",
+            "AIRFLOW__CORE__PLUGINS_FOLDER": str(ROOT / "plugins"),
+        }
+        self.port = port
+        self.command("db", "migrate")
+
+    def command(self, *arguments, env=None):
+        done = run(BIN / "airflow", *arguments, env=self.env | (env or {}))
+        assert done.returncode == 0, done.stdout[-3000:] + done.stderr[-3000:]
+        return done.stdout
+
+    def query(self, sql, *parameters):
+        return query(self.home, sql, *parameters)
+
+    def wait_until(self, condition, seconds=420):
+        deadline = time.monotonic() + seconds
+        while not (result := condition()):
+            tasks = "SELECT dag_id, task_id, state FROM task_instance"
+            assert time.monotonic() < deadline, (self.query(tasks), f"logs in {self.home}")
+            time.sleep(0.5)
+        return result
+
+    def finished_runs(self, dag_id):
+        sql = "SELECT state FROM dag_run WHERE dag_id = ? AND end_date IS NOT NULL ORDER BY id"
+        return [state for (state,) in self.query(sql, dag_id)]
+
+    @contextmanager
+    def serving(self, *others):
+        with ExitStack() as stack:
+            for component in ("api-server", "dag-processor", *others):
+                stack.enter_context(self._component(*component.split()))
+            self.wait_until(self._api_listens)
+            stack.enter_context(self._component("scheduler", "--skip-serve-logs"))
+            yield
+
+    def _api_listens(self):
+        with socket.socket() as client:
+            return client.connect_ex(("127.0.0.1", self.port)) == 0
+
+    @contextmanager
+    def _component(self, *arguments):
+        with (self.home / f"{arguments[0]}.log").open("w") as log:
+            process = subprocess.Popen(
+                [BIN / "airflow", *arguments],
+                env=os.environ | self.env,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+        try:
+            yield
+        finally:
+            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
+            for member in family:
+                with suppress(psutil.NoSuchProcess):
+                    member.send_signal(signal.SIGKILL)
+            process.wait()

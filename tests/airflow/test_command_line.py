@@ -1,0 +1,101 @@
+"""The commands as a user types them, each in the embedded Airflow."""
+
+import json
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from tests.airflow.harness import BIN, ROOT, query, run
+from tests.pictures import blue, many, put, red
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("homes") / "my home 100%"
+
+
+@pytest.fixture
+def audit(home, tiny):
+    flags = [part for k, v in tiny.items() for part in ("--" + k.replace("_", "-"), v)]
+    return lambda *arguments, **options: run(
+        BIN / "lvad-ops", "audit", *flags, "--home", home, *arguments, **options
+    )
+
+
+def asset_events(home):
+    return query(home / "embedded-airflow", "SELECT count(*) FROM asset_event")[0][0]
+
+
+def test_an_audit_then_a_rerun_that_the_gate_refuses(audit, home, tmp_path):
+    put(tmp_path / "{{ ds }} [1]", many("a/", red, 11) | {"a/odd.png": blue(0), "a/x.jpg": b""})
+    theirs = tmp_path / "their-airflow"
+    env = {
+        "AIRFLOW_HOME": str(theirs),
+        "AIRFLOW_CONFIG": str(theirs / "airflow.cfg"),
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": f"sqlite:///{theirs}/airflow.db",
+    }
+
+    first = audit("{{ ds }} [1]", "--json", env=env, cwd=tmp_path)
+
+    assert first.returncode == 0, first.stderr
+    facts = json.loads(first.stdout)
+    assert [facts[key] for key in ("images", "unreadable", "flagged", "embedded")] == [12, 1, 1, 12]
+    assert pd.read_parquet(facts["results"]).query("flagged").path.tolist() == ["a/odd.png"]
+    assert "Embedding images" in first.stderr
+    assert len(first.stderr.splitlines()) < 20
+    assert not theirs.exists()
+    published = asset_events(home)
+    assert published > 0
+
+    second = audit(tmp_path / "{{ ds }} [1]", "--max-flagged-share", "0.01")
+
+    assert second.returncode == 3, second.stderr
+    assert f"as {facts['name']}" in second.stdout
+    assert "1 class, from folder names" in second.stdout
+    assert "12 (0 embedded in this run)" in second.stdout
+    assert "1 of 12 images are flagged (8.33%), over the limit of 1%" in second.stderr
+    assert Path(second.stdout.splitlines()[-1].split(maxsplit=1)[1]).is_file()
+    assert asset_events(home) == published
+
+
+def test_a_missing_folder_is_one_clear_error(audit, tmp_path):
+    done = audit(tmp_path / "nowhere", "--json")
+
+    assert done.returncode == 1
+    assert f"The folder {tmp_path / 'nowhere'} does not exist." in json.loads(done.stdout)["error"]
+    assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    "flags", [("--max-flagged-share", "5"), ("--name", "../x"), ("--method", "x")]
+)
+def test_wrong_usage_exits_with_2(audit, tmp_path, flags):
+    assert audit(tmp_path, *flags).returncode == 2
+
+
+def test_without_network_or_cached_weights_the_error_offers_a_local_file(home, tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    photos = put(tmp_path / "photos", many("", red, 2))
+
+    done = run(BIN / "lvad-ops", "audit", photos, "--home", home, env=offline)
+
+    assert done.returncode == 1
+    assert "--weights FILE" in done.stderr
+
+
+def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
+    site = tmp_path / "site"
+    built = run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT)
+    assert built.returncode == 0, built.stderr
+    (wheel,) = tmp_path.glob("*.whl")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
+    env = {"PYTHONPATH": str(site)}
+    where = run(sys.executable, "-P", "-c", "import lvad_ops; print(lvad_ops.__file__)", env=env)
+    assert Path(where.stdout).is_relative_to(site)
+
+    done = run(site / "bin/lvad-ops", "demo", "--home", "home", env=env, cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert "Flagged 10 of the 10 planted strangers, and 0 of the other images." in done.stdout

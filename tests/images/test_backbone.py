@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import skimage.data
+import timm
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+from lvad_ops.errors import InputError
+from lvad_ops.images.backbone import Backbone
+from lvad_ops.images.fusion import FusedConv, fuse
+from lvad_ops.settings import FeatureSettings
+from tests.pictures import red
+
+
+def embed(backbone, images):
+    return np.stack([v for _, v in backbone.embed((None, backbone.prepare(i)) for i in images)])
+
+
+def test_default_features_agree_with_plain_float32_timm():
+    photos = [Image.fromarray(photo()) for photo in (skimage.data.chelsea, skimage.data.coffee)]
+    model = timm.create_model("resnet50.tv_in1k", pretrained=True, num_classes=0).eval()
+    config = {**timm.data.resolve_model_data_config(model), "crop_pct": 1, "crop_mode": "squash"}
+    prepare = timm.data.create_transform(**config)
+    with torch.inference_mode():
+        expected = model(torch.stack([prepare(photo) for photo in photos]))
+
+    actual = torch.from_numpy(embed(Backbone(FeatureSettings()), photos))
+
+    assert torch.cosine_similarity(actual, expected).min() >= 0.999
+
+
+@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_byobnet", "test_vit"])
+def test_fusing_changes_no_feature(name):
+    torch.manual_seed(0)
+    model = timm.create_model(name, num_classes=0)
+    batch = torch.randn(4, 3, 160, 160)
+    for parameter in model.requires_grad_(False).parameters():
+        parameter += 0.05 * torch.randn_like(parameter)
+    model(batch)  # gives the batch norms statistics worth folding
+    expected = model.eval()(batch)
+
+    fused = fuse(model, torch.device("cpu"), torch.float32)
+
+    torch.testing.assert_close(fused(batch), expected, atol=1e-3, rtol=1e-3)
+    if name == "test_resnet" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        kinds = {type(module) for module in fused.modules()}
+        assert FusedConv in kinds
+        assert torch.nn.BatchNorm2d not in kinds
+
+
+def test_an_images_vector_does_not_depend_on_its_company(tiny):
+    backbone, images = Backbone(FeatureSettings(**tiny)), [red(seed) for seed in range(11)]
+
+    together = embed(backbone, images)
+
+    np.testing.assert_array_equal(embed(backbone, images[::-1])[::-1], together)
+    np.testing.assert_array_equal(embed(backbone, images[3:4]), together[3:4])
+
+
+def test_a_transformer_takes_another_input_size(tmp_path):
+    save_file(timm.create_model("test_vit").state_dict(), tmp_path / "vit.safetensors")
+    settings = FeatureSettings(
+        backbone="test_vit", weights=tmp_path / "vit.safetensors", image_size=64
+    )
+
+    assert embed(Backbone(settings), [red(0)]).shape == (1, 64)
+
+
+@pytest.mark.parametrize(("saved", "named"), [("resnet18", "resnet34"), ("resnet34", "resnet18")])
+def test_weights_of_another_architecture_are_refused(tmp_path, saved, named):
+    torch.save(timm.create_model(saved).state_dict(), tmp_path / "other.pth")
+
+    with pytest.raises(InputError, match=f"does not hold weights for {named}"):
+        Backbone(FeatureSettings(backbone=named, weights=tmp_path / "other.pth"))
+
+
+@pytest.mark.parametrize("name", ["resnet5000", "resnet50.no_such_tag"])
+def test_an_unknown_backbone_is_refused(name):
+    with pytest.raises(InputError, match="--weights"):
+        Backbone(FeatureSettings(backbone=name))

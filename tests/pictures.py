@@ -1,0 +1,41 @@
+"""Generated pictures for tests: a few kinds that even a random network tells apart."""
+
+import io
+
+import numpy as np
+from PIL import Image
+
+
+def noisy(colour, seed, size=(48, 48)):
+    noise = np.random.default_rng(seed).normal(0, 12, (size[1], size[0], 3))
+    return Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8))
+
+
+def red(seed):
+    return noisy((200, 40, 40), seed)
+
+
+def green(seed):
+    return noisy((40, 200, 40), seed)
+
+
+def blue(seed):
+    return noisy((30, 60, 220), seed)
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def put(folder, files):
+    """Write {path: image or bytes}. Images are PNG, whatever their name says."""
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content if isinstance(content, bytes) else encoded(content))
+    return folder
+
+
+def many(prefix, kind, count):
+    return {f"{prefix}{number:03}.png": kind(number) for number in range(count)}

@@ -1,0 +1,103 @@
+import json
+import os
+import shutil
+
+import pyarrow.parquet as pq
+import pytest
+from safetensors.torch import load_file, save_file
+
+from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.folder import Folder
+from lvad_ops.stages import extract
+from tests.pictures import blue, encoded, many, put, red
+
+
+def parts(tmp_path):
+    return sorted(tmp_path.glob("store/cache/features/*/*.parquet"))
+
+
+def test_an_unchanged_set_is_neither_read_nor_embedded(audit, source, monkeypatch):
+    first = audit(put(source, many("", red, 10) | {"cut.jpg": encoded(red(0), "JPEG")[:800]}))
+    monkeypatch.setattr(extract, "_load_backbone", lambda *_: pytest.fail("loaded the backbone"))
+
+    second = audit(source)
+
+    assert (second.scan.files_read, second.summary.embedded) == (0, 0)
+    assert second.rows == first.rows
+
+
+def test_a_rerun_pays_only_for_what_changed(audit, source):
+    audit(put(source, many("", red, 10)))
+    put(source, {"added.png": red(20), "001.png": red(21)})
+    (source / "002.png").rename(source / "renamed.png")
+    (source / "003.png").unlink()
+
+    result = audit(source)
+
+    assert (result.scan.files_read, result.summary.embedded) == (3, 2)
+    assert result.rows.keys() == {path.name for path in source.iterdir()}
+
+
+def test_an_edit_that_keeps_size_and_mtime_is_seen(audit, source):
+    audit(put(source, {"a.bmp": encoded(red(0), "BMP")}))
+    before = (source / "a.bmp").stat()
+    put(source, {"a.bmp": encoded(blue(0), "BMP")})
+    os.utime(source / "a.bmp", ns=(before.st_atime_ns, before.st_mtime_ns))
+
+    assert audit(source).summary.embedded == 1
+
+
+def test_a_changed_backbone_never_meets_old_vectors(audit, source, tiny, tmp_path):
+    weights = shutil.copy(tiny["weights"], tmp_path / "weights.safetensors")
+    audit(put(source, many("", red, 3)))
+    assert audit(source, weights=weights).summary.embedded == 0
+
+    save_file({k: v * 2 for k, v in load_file(tiny["weights"]).items()}, weights)
+
+    for change in ({"weights": weights}, {"image_size": 40}, {"precision": "float32"}):
+        assert audit(source, **change).summary.embedded == 3
+
+
+def test_published_weights_that_changed_are_refused(audit, source, tmp_path):
+    audit(put(source, many("", red, 3)))
+    (record,) = tmp_path.glob("store/cache/features/*/extractor.json")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"weights_digest": "older"}))
+
+    with pytest.raises(InputError, match="weights differ"):
+        audit(put(source, {"new.png": blue(0)}))
+
+
+def test_a_retry_keeps_the_parts_that_were_finished(audit, source, tmp_path, monkeypatch):
+    monkeypatch.setattr(extract, "IMAGES_PER_PART", 4)
+    finished = {}
+
+    def attempt_that_dies_in_its_last_part(store, plan):
+        extract.extract(store, plan, 0, Folder.at(source))
+        parts(tmp_path)[-1].unlink()
+        finished.update({part: part.stat().st_ino for part in parts(tmp_path)})
+
+    result = audit(put(source, many("", red, 10)), meanwhile=attempt_that_dies_in_its_last_part)
+
+    assert len(finished) == 2
+    assert finished == {part: part.stat().st_ino for part in parts(tmp_path)[:2]}
+    assert result.summary.embedded == result.summary.images == 10
+
+
+def test_a_truncated_cache_file_is_rebuilt(audit, source, tmp_path):
+    first = audit(put(source, many("", red, 10)))
+    os.truncate(parts(tmp_path)[0], 500)
+
+    assert audit(source).rows == first.rows
+
+
+def test_a_flipped_byte_in_the_cache_is_never_scored(audit, source, tmp_path):
+    first = audit(put(source, many("", red, 10)))
+    (part,) = parts(tmp_path)
+    vectors = pq.read_metadata(part).row_group(0).column(6)
+    data = bytearray(part.read_bytes())
+    data[vectors.data_page_offset + 200] ^= 1
+    part.write_bytes(data)
+
+    with pytest.raises(Unavailable, match="damaged"):
+        audit(source)
+    assert audit(source).rows == first.rows
