@@ -8,6 +8,7 @@ from typing import Any
 from airflow.sdk import DAG
 
 from lvad_ops import operators
+from lvad_ops.errors import InputError
 from lvad_ops.operators.assets import audited_asset
 from lvad_ops.operators.base import Location
 from lvad_ops.settings import AuditSettings, check_name, default_name
@@ -31,7 +32,7 @@ def audit_dag(
     :param max_parallel_shards: extraction tasks at once. Each uses all its worker's cores.
     :param dag_arguments: passed on to `DAG`.
     """
-    name = check_name(name) if name is not None else default_name(source)
+    name = _name_for(source, name)
     settings = settings or AuditSettings()
     where: dict[str, Any] = {"store": store and str(store), "store_conn_id": store_conn_id}
     with _dag("audit", name, schedule, dag_arguments) as dag:
@@ -58,7 +59,9 @@ def audit_dag(
         score = operators.ScoreLVADOperator(
             task_id="score", models=fit.output, settings=settings, **where
         )
-        report = operators.AuditReportOperator(task_id="report", scores=score.output, **where)
+        report = operators.AuditReportOperator(
+            task_id="report", scores=score.output, settings=settings, **where
+        )
         operators.AuditGateOperator(
             task_id="gate",
             report=report.output,
@@ -67,6 +70,15 @@ def audit_dag(
             **where,
         )
     return dag
+
+
+def _name_for(source: Location, name: str | None) -> str:
+    if name is not None:
+        return check_name(name)
+    text = str(source)
+    if "{" in text or not (text.startswith("/") or "://" in text):
+        raise InputError("A templated or relative source is not one fixed place: give a `name`.")
+    return default_name(source)
 
 
 def _dag(pipeline: str, name: str, schedule: Any, overrides: dict[str, Any]) -> DAG:

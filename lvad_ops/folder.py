@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
@@ -10,7 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
-from urllib.parse import unquote_to_bytes, urlsplit
+from urllib.parse import unquote_to_bytes
 
 import fsspec
 import tenacity
@@ -23,6 +24,8 @@ T = TypeVar("T")
 # A folder that holds this file is the product's own output, and no scan enters it.
 OUTPUT_MARKER = ".lvad-ops-output"
 
+# `user:secret@`, where the secret may hold slashes but is not a port; or a signed query.
+_CREDENTIALS = re.compile(r"://[^/:@]*:(?![0-9]+/)[^@]*@|\?.*=")
 _ATTEMPTS = 3
 # Answers about one path, as opposed to faults of the storage.
 _ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
@@ -37,8 +40,10 @@ def to_url(location: str | os.PathLike[str]) -> str:
         return Path(os.path.realpath(Path(text).expanduser())).as_uri()
     if text.startswith("file://"):
         return to_url(_local_path(text))
-    if urlsplit(text).password:
-        raise InputError("A URL must not hold a password, as it is logged. Use a connection.")
+    if _CREDENTIALS.search(text):
+        raise InputError(
+            "A URL must not hold a password or a query, as it is logged. Use a connection."
+        )
     return text.rstrip("/")
 
 

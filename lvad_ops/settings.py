@@ -43,7 +43,7 @@ class Settings(BaseModel):
 
 
 class ScanSettings(Settings):
-    bit_depth: int | None = Field(None, ge=8, le=32)
+    bit_depth: int | None = Field(None, ge=1, le=32)
     """Bits in use in images that have more than 8. By default, settled from the data."""
 
 

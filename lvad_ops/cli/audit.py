@@ -84,6 +84,8 @@ class AuditResult:
         summary = self.scores.summary
         return {
             "name": self.job.name,
+            "source": shown(self.job.source),
+            "threshold": summary.threshold,
             "report": self.store.locate(self.report.page),
             **self.scores.facts(self.store),
             "layout": summary.layout,

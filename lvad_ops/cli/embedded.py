@@ -35,8 +35,9 @@ class Outcome:
         steps = self.home.store.steps(self.job.name, self.job.pipeline, kind, self.origin)
         step = next(steps, None) if self.origin else None
         if step is None:
-            reason = self.failure or "Airflow stopped before the run ended."
-            raise LvadOpsError(f"{reason}\nLog: {self.log}")
+            error = LvadOpsError(self.failure or "Airflow stopped before the run ended.")
+            error.add_note(f"Log: {self.log}")
+            raise error
         return step
 
 

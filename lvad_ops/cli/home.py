@@ -18,9 +18,15 @@ class Home:
     @classmethod
     def prepare(cls, root: Path) -> Home:
         home = cls(root.expanduser().resolve())
+        if special := set(str(home.root)) & set("%?${}"):
+            raise InputError(
+                f"Airflow cannot live in {home.root}, as its configuration gives a meaning to "
+                f"{' '.join(sorted(special))}. Choose another folder with --home."
+            )
         try:
-            # It holds Airflow's keys.
-            home.airflow.mkdir(mode=0o700, parents=True, exist_ok=True)
+            # These hold Airflow's keys, and thumbnails of images that may be private.
+            for folder in (home.airflow, home.root / "store"):
+                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             (home.airflow / OUTPUT_MARKER).touch()
             home.dags.mkdir(exist_ok=True)
             home.logs.mkdir(parents=True, exist_ok=True)

@@ -54,9 +54,14 @@ def failures_explained(as_json: bool = False) -> Iterator[None]:
         yield
     except LvadOpsError as error:
         say(f"Error: {error}", error=True)
+        for note in getattr(error, "__notes__", ()):
+            say(note, error=True)
         if as_json:
             say_json({"error": str(error)})
         raise typer.Exit(Status.ERROR) from None
+    except KeyboardInterrupt:
+        say("Interrupted. Finished work is kept for the next run.", error=True)
+        raise typer.Exit(128 + signal.SIGINT) from None
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 import re
 import sys
 from collections import Counter
@@ -12,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageFile
 
-DEPTHS = (8, 10, 12, 14, 16, 24, 32)
-# Floating-point images that run from 0 to 1: white is 2**1 - 1.
-UNIT_RANGE = 1
+# White is 2**depth - 1, so a depth of 1 is for floating-point images that run from 0 to 1.
+DEPTHS = (1, 8, 10, 12, 14, 16, 24, 32)
+# Sensors have a few pixels that are stuck at the top of the file's range.
+STUCK_SHARE = 1e-4
 # A few files from another camera must not darken all the rest.
 SHARE_THAT_MUST_FIT = 0.9
 
@@ -30,13 +32,13 @@ def is_deep(image: ImageFile.ImageFile) -> bool:
 
 
 def depth_needed(image: ImageFile.ImageFile, data: bytes) -> int:
-    """The smallest usual bit depth that holds the brightest visible sample of a deep image."""
+    """The smallest usual bit depth that holds a deep image, but for stuck pixels."""
     return _depth_of(*_samples(image, data))
 
 
 def settle_depth(needed: Counter[int], previous: int | None) -> int | None:
     """One depth for a data set, from how many images need each. It never shrinks over time."""
-    depths = sorted(depth for depth in needed if depth != UNIT_RANGE)
+    depths = sorted(needed)
     if not depths:
         return previous
     fitting = np.cumsum([needed[depth] for depth in depths])
@@ -56,11 +58,9 @@ def to_8_bits(image: ImageFile.ImageFile, data: bytes, bit_depth: int | None) ->
 
 
 def _depth_of(samples: NDArray[np.float32], alpha: NDArray[np.uint8] | None) -> int:
-    visible = samples if alpha is None else samples[alpha > 0]
-    peak = float(visible.max(initial=0))
-    # Resampling leaves values a little above 1; whole numbers mean a black integer image.
-    if peak < 2 and bool((visible % 1).any()):
-        return UNIT_RANGE
+    visible = (samples if alpha is None else samples[alpha > 0]).ravel()
+    rank = -1 - math.ceil(STUCK_SHARE * visible.size)
+    peak = np.partition(visible, rank)[rank] if visible.size > 1 else visible.max(initial=0)
     return next((depth for depth in DEPTHS if peak < 2**depth), DEPTHS[-1])
 
 

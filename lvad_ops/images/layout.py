@@ -19,8 +19,10 @@ def assign(seen: Collection[Folders]) -> dict[Folders, tuple[str | None, str | N
     """The split and label of the images under each pair of folders."""
     tops = {top for top, _ in seen if top is not None}
     splits = {top for top in tops if top.lower() in SPLIT_NAMES}
-    # Beside `bus/` and `car/`, a lone `train/` is a class.
-    if splits != tops and len(splits) < 2:
+    # Beside `bus/` and `car/`, a lone `train/` is a class, unless it alone is made of classes.
+    nested = [top for top, below in seen if below is not None]
+    holds_classes = len(nested) > 1 and set(nested) == splits
+    if splits != tops and len(splits) < 2 and not holds_classes:
         splits = set()
     return {
         (top, below): (top, _label(below)) if top in splits else (None, _label(top))

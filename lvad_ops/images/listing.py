@@ -11,7 +11,7 @@ from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from lvad_ops.errors import InputError
-from lvad_ops.folder import OUTPUT_MARKER, Folder
+from lvad_ops.folder import OUTPUT_MARKER, Folder, printable
 
 MAX_FILE_BYTES = 2**31
 IMAGE_SUFFIXES = frozenset({
@@ -20,6 +20,7 @@ IMAGE_SUFFIXES = frozenset({
 })  # fmt: skip
 NOT_AN_IMAGE_FILE = "not an image file"
 
+_HIDDEN = "hidden or system file"
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db"})
 # What the various file systems change when a file's content changes.
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
@@ -40,13 +41,10 @@ def list_files(source: Folder) -> Iterator[Found]:
         raise InputError(f"The folder {source} does not exist.")
     if source.retried(source.fs.info, source.root)["type"] == "file":
         raise InputError(f"{source} is a file, not a folder.")
-    try:
-        if source.is_local:
-            yield from _walk_disk(Path(source.root), "", (Path(source.root),), source)
-        else:
-            yield from _walk_objects(source, "")
-    except PermissionError as error:
-        raise InputError(f"The folder {source} cannot be read: permission denied.") from error
+    if source.is_local:
+        yield from _walk_disk(Path(source.root), "", (Path(source.root),), source)
+    else:
+        yield from _walk_objects(source, "")
 
 
 def _walk_objects(source: Folder, folder: str) -> Iterator[Found]:
@@ -66,7 +64,15 @@ def _walk_disk(
     folder: Path, prefix: str, entered: tuple[Path, ...], source: Folder
 ) -> Iterator[Found]:
     """fsspec's walk either ignores links or follows them in circles, so disks get their own."""
-    names = source.retried(os.listdir, folder)
+    try:
+        names = source.retried(os.listdir, folder)
+    except PermissionError as error:
+        if _is_hidden(PurePosixPath(prefix)):
+            yield Found(prefix.rstrip("/"), None, "skipped", _HIDDEN)
+            return
+        # One row could stand for a whole class, and slip past the gate.
+        locked = printable(source.locate(prefix))
+        raise InputError(f"The folder {locked} cannot be listed: permission denied.") from error
     if OUTPUT_MARKER in names:
         return
     for name in names:
@@ -113,9 +119,13 @@ def _out_of_reach(path: str, error: OSError) -> Found:
 
 def _reason_to_skip(path: str) -> str | None:
     parsed = PurePosixPath(path)
-    if any(part.startswith(".") or part in _SYSTEM_NAMES for part in parsed.parts):
-        return "hidden or system file"
+    if _is_hidden(parsed):
+        return _HIDDEN
     # Buckets often name images by an id alone, so a file without a suffix is given a try.
     if parsed.suffix and parsed.suffix.lower() not in IMAGE_SUFFIXES:
         return NOT_AN_IMAGE_FILE
     return None
+
+
+def _is_hidden(path: PurePosixPath) -> bool:
+    return any(part.startswith(".") or part in _SYSTEM_NAMES for part in path.parts)

@@ -64,21 +64,24 @@ class ScoreLVADOperator(StageOperator):
 
 
 class AuditReportOperator(StageOperator):
-    """Writes the HTML report.
+    """Writes the HTML report, which names any limit of `settings` that is passed.
 
     :param scores: the output of `ScoreLVADOperator`.
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "scores")
 
-    def __init__(self, *, scores: Upstream, **kwargs: Any) -> None:
+    def __init__(
+        self, *, scores: Upstream, settings: GateSettings | None = None, **kwargs: Any
+    ) -> None:
         super().__init__(**kwargs)
         self.scores = scores
+        self.settings = settings or GateSettings()
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.report import report
 
-        step = report(store, store.step(location_of(self.scores), Scores))
+        step = report(store, store.step(location_of(self.scores), Scores), self.settings)
         return output(step, report=store.folder.locate(step.page))
 
 

@@ -39,7 +39,9 @@ def open_folder(location: Location, conn_id: str | None) -> Folder:
 
 
 def as_text(location: Any) -> Any:
-    """Airflow cannot serialise a `Path` in a template field."""
+    """For a template field: Airflow cannot serialise a `Path`, and would store a URL's secret."""
+    if isinstance(location, str) and "://" in location and "{" not in location:
+        to_url(location)
     return os.fspath(location) if isinstance(location, os.PathLike) else location
 
 

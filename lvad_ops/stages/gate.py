@@ -3,29 +3,34 @@
 from __future__ import annotations
 
 from lvad_ops.settings import GateSettings
-from lvad_ops.store.audit import Report, Scores, Verdict
+from lvad_ops.store.audit import Report, Scores, Summary, Verdict
 from lvad_ops.store.store import Store
 
 
 def gate(store: Store, report: Report, settings: GateSettings) -> Verdict:
-    summary = store.step(report.scores, Scores).summary
+    found = breaches(store.step(report.scores, Scores).summary, settings)
+    location = store.new_step(report.run_location, Verdict)
+    return store.commit(Verdict(location=location, report=report.location, breaches=found))
+
+
+def breaches(summary: Summary, settings: GateSettings) -> list[str]:
+    """A sentence for each limit that is passed."""
+    every_image = summary.images + summary.unreadable
     checks = [
-        ("flagged", summary.flagged, summary.images, settings.max_flagged_share),
         (
-            "unreadable",
-            summary.unreadable,
-            summary.images + summary.unreadable,
-            settings.max_unreadable_share,
+            "readable images are flagged",
+            summary.flagged,
+            summary.images,
+            settings.max_flagged_share,
         ),
+        ("images are unreadable", summary.unreadable, every_image, settings.max_unreadable_share),
     ]
-    breaches = [
-        f"{count:,} of {total:,} images are {state} ({_percent(count / total)}), "
+    return [
+        f"{count:,} of {total:,} {state} ({_percent(count / total)}), "
         f"over the limit of {_percent(limit)}."
         for state, count, total, limit in checks
         if limit is not None and count / total > limit
     ]
-    location = store.new_step(report.run_location, Verdict)
-    return store.commit(Verdict(location=location, report=report.location, breaches=breaches))
 
 
 def _percent(share: float) -> str:

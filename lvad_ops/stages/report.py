@@ -6,13 +6,15 @@ from lvad_ops.folder import shown
 from lvad_ops.progress import Progress
 from lvad_ops.report import audit, pages
 from lvad_ops.report.histogram import histogram
+from lvad_ops.settings import GateSettings
+from lvad_ops.stages.gate import breaches
 from lvad_ops.store.audit import INDEX, RESULTS, Fit, Report, Scan, Scores
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 
 
-def report(store: Store, scores: Scores) -> Report:
+def report(store: Store, scores: Scores, limits: GateSettings) -> Report:
     Progress("Writing the report")
     fit = store.step(scores.fit, Fit)
     step = Report(location=store.new_step(scores.run_location, Report), scores=scores.location)
@@ -26,6 +28,7 @@ def report(store: Store, scores: Scores) -> Report:
             source=shown(store.step(fit.scan, Scan).source),
             backbone=fit.backbone,
             summary=scores.summary,
+            breaches=breaches(scores.summary, limits),
             results=store.folder.locate(scores.results),
             histogram=histogram(db, scores.summary.threshold),
             cards=audit.cards(db, FeatureCache(store, fit.cache_key)),

@@ -18,7 +18,7 @@ from lvad_ops.images.reading import content_id, read_image
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScanSettings
 from lvad_ops.stages.outcomes import require_an_image
-from lvad_ops.store.audit import FILES, Scan
+from lvad_ops.store.audit import FILES, Scan, Verdict
 from lvad_ops.store.records import Run
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
@@ -36,17 +36,18 @@ def scan(store: Store, run: Run, source: Folder, settings: ScanSettings) -> Scan
     previous = next(store.steps(run.name, run.pipeline, Scan), None)
     with Workspace() as db:
         db.load_rows("found", _CHECKED, _list(source))
-        if previous is not None and previous.source == source.url:
+        if previous and (previous.source, previous.decoder) == (source.url, decode.DECODER_VERSION):
             db.load_file("known", _CHECKED, store.folder, previous.files)
         else:
             db.load("known", _CHECKED, [])
         files_read = _read_changed_files(db, source)
         require_an_image(db, "checked", str(source))
 
-        settled = previous.bit_depth if previous and not previous.bit_depth_given else None
+        settled = _settled_depth(store, run, source)
         step = Scan(
             location=store.new_step(run.location, Scan),
             source=source.url,
+            decoder=decode.DECODER_VERSION,
             layout=_place_in_classes(db),
             bit_depth=settings.bit_depth or depth.settle_depth(_depths_needed(db), settled),
             bit_depth_given=settings.bit_depth is not None,
@@ -119,6 +120,16 @@ def _place_in_classes(db: Workspace) -> layout.Layout:
     return layout.describe(assigned.values())
 
 
+def _settled_depth(store: Store, run: Run, source: Folder) -> int | None:
+    """By the last scan of this source. One whose data a gate refused has no say."""
+    for earlier in store.steps(run.name, run.pipeline, Scan):
+        verdict = store.latest(earlier.run_location, Verdict)
+        if verdict is None or verdict.accepted:
+            inherits = earlier.source == source.url and not earlier.bit_depth_given
+            return earlier.bit_depth if inherits else None
+    return None
+
+
 def _depths_needed(db: Workspace) -> Counter[int]:
     rows = db.rows(
         "SELECT depth_needed, count(DISTINCT content_id) AS images FROM checked "
@@ -132,12 +143,11 @@ def _files(db: Workspace, step: Scan) -> Iterator[pa.RecordBatch]:
     return db.batches(
         """
         SELECT *,
-            CASE WHEN depth_needed IS NULL OR depth_needed = $unit_range THEN depth_needed
+            CASE WHEN depth_needed IS NULL THEN NULL
                  WHEN $given THEN $depth ELSE greatest(depth_needed, $depth) END AS bit_depth,
             if(status = 'ok', concat_ws('@', content_id, bit_depth), NULL) AS image_id
         FROM placed ORDER BY path
         """,
-        unit_range=depth.UNIT_RANGE,
         given=step.bit_depth_given,
         depth=step.bit_depth,
     )

@@ -75,6 +75,7 @@ class Scan(Step):
     kind = "scan"
 
     source: str
+    decoder: int
     layout: str
     bit_depth: int | None
     bit_depth_given: bool

@@ -142,26 +142,24 @@ class FeatureCache:
     def _read(self, part: str, columns: list[str]) -> pa.Table:
         """A damaged part is deleted, so that its images count as not cached."""
 
-        def read() -> pa.Table | None:
-            with self._folder.open(self._path(part)) as file:
-                try:
-                    parquet = pq.ParquetFile(file, page_checksum_verification=True)
-                    return parquet.read(columns, use_threads=False)
-                except (pa.ArrowInvalid, OSError) as error:
-                    # Arrow reports bad pages as bare OSErrors; the system's own have a number.
-                    if isinstance(error, OSError) and (type(error), error.errno) != (OSError, None):
-                        raise
-                    return None
-
-        table = self._folder.retried(read)
-        if table is None:
-            log.warning("Deleting the damaged cache file %s", self._path(part))
-            self._folder.delete(self._path(part))
-            raise DamagedPart(part)
-        return table
+        path = self._path(part)
+        with suppress(pa.ArrowException, OSError), self._folder.open(path) as file:
+            return _parse(file, columns)
+        # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.
+        whole = pa.BufferReader(self._folder.read(path))
+        try:
+            return _parse(whole, columns)
+        except (pa.ArrowInvalid, OSError) as error:
+            log.warning("Deleting the damaged cache file %s: %s", path, error)
+            self._folder.delete(path)
+            raise DamagedPart(part) from error
 
     def _path(self, part: str) -> str:
         return f"{self._root}/{part}.parquet"
+
+
+def _parse(file: Any, columns: list[str]) -> pa.Table:
+    return pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
 
 
 class GatheredVectors:

@@ -29,7 +29,7 @@ class Store:
         """Runs sort by when they started, however late one of their steps is repeated."""
         check_name(name)
         for folder in _OWN_FOLDERS:
-            self.folder.create(f"{folder}/{OUTPUT_MARKER}", b"")
+            self._claim(folder)
         started = datetime.now(UTC)
         location = f"runs/{name}/{pipeline}/{_stamp(started)}-{_origin_key(origin)}"
         run = Run(name=name, pipeline=pipeline, origin=origin, started=started, location=location)
@@ -78,6 +78,19 @@ class Store:
 
     def read_record(self, path: str, kind: type[R]) -> R:
         return kind.from_bytes(self.folder.read(path), self.folder.locate(path))
+
+    def _claim(self, folder: str) -> None:
+        """The marker hides a folder from scans, so it must never land in one of the user's."""
+        marker = f"{folder}/{OUTPUT_MARKER}"
+        if self.folder.exists(marker):
+            return
+        # Asked again, because another run may have claimed and used it just now.
+        if self.folder.names(folder) and not self.folder.exists(marker):
+            raise InputError(
+                f"{self.folder.locate(folder)} holds files that are not this store's. "
+                "Give the store a folder of its own."
+            )
+        self.folder.create(marker, b"")
 
 
 def _stamp(moment: datetime) -> str:

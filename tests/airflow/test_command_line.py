@@ -13,7 +13,7 @@ from tests.pictures import blue, many, put, red
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("homes") / "my home 100%"
+    return tmp_path_factory.mktemp("homes") / "my hôme [1]"
 
 
 @pytest.fixture
@@ -46,6 +46,7 @@ def test_an_audit_then_a_rerun_that_the_gate_refuses(audit, home, tmp_path):
     assert "Embedding images" in first.stderr
     assert len(first.stderr.splitlines()) < 20
     assert not theirs.exists()
+    assert (home / "store").stat().st_mode & 0o077 == 0
     published = asset_events(home)
     assert published > 0
 
@@ -55,7 +56,7 @@ def test_an_audit_then_a_rerun_that_the_gate_refuses(audit, home, tmp_path):
     assert f"as {facts['name']}" in second.stdout
     assert "1 class, from folder names" in second.stdout
     assert "12 (0 embedded in this run)" in second.stdout
-    assert "1 of 12 images are flagged (8.33%), over the limit of 1%" in second.stderr
+    assert "1 of 12 readable images are flagged (8.33%), over the limit of 1%" in second.stderr
     assert Path(second.stdout.splitlines()[-1].split(maxsplit=1)[1]).is_file()
     assert asset_events(home) == published
 
@@ -99,3 +100,10 @@ def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
 
     assert done.returncode == 0, done.stderr
     assert "Flagged 10 of the 10 planted strangers, and 0 of the other images." in done.stdout
+
+
+def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):
+    done = run(BIN / "lvad-ops", "audit", tmp_path, "--home", tmp_path / "100%")
+
+    assert done.returncode == 1
+    assert "Choose another folder with --home" in done.stderr

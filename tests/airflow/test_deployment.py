@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from lvad_ops.errors import InputError
 from tests.airflow.harness import ROOT, Airflow, run
 from tests.pictures import blue, many, put, red
 
@@ -95,3 +96,14 @@ with DAG("consumer", schedule=audited_asset("set")):
     assert (event["images"], event["embedded"], event["flagged"]) == (16, 16, 1)
     assert Path(event["report"]).is_relative_to(airflow.home / "lvad-ops")
     assert pq.read_table(event["results"])["path"][0].as_py() == "red/odd.png"
+
+
+@pytest.mark.parametrize(
+    ("source", "name"),
+    [("{{ var.value.photos }}", None), ("photos", None), ("s3://a:b@c/d", "set")],
+)
+def test_a_source_with_no_fixed_place_or_with_a_secret_is_refused_at_parse_time(source, name):
+    from lvad_ops import audit_dag
+
+    with pytest.raises(InputError):
+        audit_dag(source, name=name)

@@ -10,6 +10,14 @@ from lvad_ops.images.layout import assign, describe
         ({("cat", None): (None, "cat"), ("dog", "2024"): (None, "dog")}, "classes"),
         ({("bus", None): (None, "bus"), ("train", None): (None, "train")}, "classes"),
         ({("train", None): ("train", None), ("Test", None): ("Test", None)}, "splits"),
+        (
+            {
+                ("train", "a"): ("train", "a"),
+                ("train", "b"): ("train", "b"),
+                ("docs", None): (None, "docs"),
+            },
+            "splits and classes",
+        ),
         ({("train", "007"): ("train", "007")}, "splits and classes"),
         ({("cafe\u0301", None): (None, "caf\xe9")}, "classes"),
         (

@@ -52,7 +52,7 @@ def audit(tmp_path, tiny):
         meanwhile(store, planned)
         shards = [extract(store, planned, shard, source) for shard in range(planned.shards)]
         scores = score(store, fit(store, shards, settings), settings)
-        page = report(store, scores)
+        page = report(store, scores, settings)
         with store.folder.open(scores.results) as file:
             rows = pq.ParquetFile(file).read().to_pylist()
         by_path = {row["path"]: row for row in rows}

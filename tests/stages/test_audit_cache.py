@@ -4,6 +4,7 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
+from fsspec.implementations.local import LocalFileOpener, LocalFileSystem
 from safetensors.torch import load_file, save_file
 
 from lvad_ops.errors import InputError, Unavailable
@@ -101,3 +102,21 @@ def test_a_flipped_byte_in_the_cache_is_never_scored(audit, source, tmp_path):
     with pytest.raises(Unavailable, match="damaged"):
         audit(source)
     assert audit(source).rows == first.rows
+
+
+def test_an_outage_deletes_no_cache_file(audit, source, tmp_path, monkeypatch):
+    audit(put(source, many("", red, 3)))
+    read = LocalFileOpener.read
+
+    def failing(file, *arguments):
+        if "/cache/features/" in file.path:
+            raise OSError("connection lost")
+        return read(file, *arguments)
+
+    with monkeypatch.context() as outage:
+        outage.setattr(LocalFileOpener, "read", failing)
+        outage.setattr(LocalFileSystem, "cat_file", lambda fs, path: fs.open(path).read())
+        with pytest.raises(Unavailable, match="connection lost"):
+            audit(source)
+
+    assert audit(source).summary.embedded == 0

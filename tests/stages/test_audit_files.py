@@ -188,3 +188,28 @@ def test_nothing_to_audit_is_an_error_that_names_folder_and_cause(audit, source,
 
     with pytest.raises(InputError, match=f"{folder}.*{cause}"):
         audit(folder)
+
+
+def test_the_store_does_not_take_over_a_class_folder(audit, source):
+    put(source, many("runs/", red, 2))
+
+    with pytest.raises(InputError, match="folder of its own"):
+        audit(source, store=source)
+    assert audit(source).summary.images == 2
+
+
+def test_a_folder_that_cannot_be_listed_is_an_error_unless_hidden(audit, source, monkeypatch):
+    put(source, many("a/", red, 2) | many("b/", red, 2) | many("lost+found/", red, 1))
+    locked, listdir = {"lost+found"}, os.listdir
+
+    # File modes do not bind root, who may be running the tests.
+    def guarded(path):
+        if str(path).rpartition("/")[2] in locked:
+            raise PermissionError(errno.EACCES, "Permission denied")
+        return listdir(path)
+
+    monkeypatch.setattr(os, "listdir", guarded)
+    assert audit(source).rows["lost+found"]["status"] == "skipped"
+    locked.add("b")
+    with pytest.raises(InputError, match="b/ cannot be listed"):
+        audit(source)

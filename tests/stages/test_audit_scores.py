@@ -92,7 +92,10 @@ def test_names_shards_and_storage_change_no_score(audit, source, tmp_path):
     [
         ({}, []),
         ({"max_flagged_share": 0.05}, []),
-        ({"max_flagged_share": 0.04}, ["1 of 20 images are flagged (5%), over the limit of 4%."]),
+        (
+            {"max_flagged_share": 0.04},
+            ["1 of 20 readable images are flagged (5%), over the limit of 4%."],
+        ),
         (
             {"max_unreadable_share": 0},
             ["1 of 21 images are unreadable (4.76%), over the limit of 0%."],
@@ -102,4 +105,38 @@ def test_names_shards_and_storage_change_no_score(audit, source, tmp_path):
 def test_the_gate_says_what_was_passed_and_by_how_much(audit, source, limits, breaches):
     put(source, many("", red, 19) | {"odd.png": blue(0), "empty.png": b""})
 
-    assert audit(source, **limits).verdict.breaches == breaches
+    result = audit(source, **limits)
+
+    assert result.verdict.breaches == breaches
+    assert ("The gate said no" in result.page) == bool(breaches)
+
+
+def deep(image, white, kind="u2"):
+    return (np.asarray(image)[..., 0] * (white / 255)).astype(kind)
+
+
+def test_stuck_pixels_do_not_darken_a_set(audit, source):
+    frames = {name: deep(image, 4095) for name, image in many("", red, 10).items()}
+    for frame in frames.values():
+        frame[3, 3] = 65535
+
+    result = audit(put(source, {name: Image.fromarray(frame) for name, frame in frames.items()}))
+
+    assert result.summary.bit_depth == 12
+
+
+def test_a_dark_floating_point_frame_stays_dark(audit, source):
+    frames = {f"{n}.tif": deep(red(n), 4000 if n else 1, "f4") for n in range(12)}
+    put(source, {name: encoded(Image.fromarray(frame), "TIFF") for name, frame in frames.items()})
+
+    assert audit(source).flagged == {"0.tif"}
+
+
+def test_bit_depth_is_not_inherited_from_another_source_or_a_refused_batch(audit, tmp_path):
+    wide, narrow = ({"a.png": Image.fromarray(deep(red(0), white))} for white in (65535, 4095))
+    audit(put(tmp_path / "other", wide))
+    assert audit(put(tmp_path / "set", narrow)).summary.bit_depth == 12
+
+    audit(put(tmp_path / "set", wide | {"empty.png": b""}), max_unreadable_share=0)
+
+    assert audit(put(tmp_path / "set", narrow)).summary.bit_depth == 12

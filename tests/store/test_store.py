@@ -77,9 +77,13 @@ def test_a_newer_format_is_refused_by_name(folder):
         store.step(step.location, Verdict)
 
 
-def test_a_password_in_a_url_is_refused_and_not_repeated():
+@pytest.mark.parametrize(
+    "url",
+    ["s3://key:a/hunter2@bucket/x", "simplecache::ftp://me:hunter2@host/x", "az://c/x?sig=hunter2"],
+)
+def test_a_secret_in_a_url_is_refused_and_not_repeated(url):
     with pytest.raises(InputError) as refusal:
-        to_url("s3://key:hunter2@bucket/images")
+        to_url(url)
 
     assert "hunter2" not in str(refusal.value)
 
