@@ -15,3 +15,7 @@ class Unavailable(LvadOpsError):
 
 class UnreadableImage(LvadOpsError):
     """One file is not a usable image. It gets a row with this reason, and the run goes on."""
+
+
+class NothingToDo(LvadOpsError):
+    """The task is skipped, with this reason."""

@@ -11,3 +11,5 @@ MAX_CLUSTERS: Final = 300
 OUTLIER_THRESHOLD: Final = 4.5
 # With fewer distinct points, a median and its spread say too little to accuse one.
 MIN_TO_JUDGE: Final = 8
+
+CutPasteKind = Literal["conditional", "plain"]

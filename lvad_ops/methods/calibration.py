@@ -1,0 +1,54 @@
+"""A threshold for a stated false-alarm rate, from scores of images believed to be good."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+# "Good" folders hold some defects. Scores this many robust deviations up are taken to be such.
+SUSPECT_DEVIATIONS = 4.0
+MAX_SUSPECT_SHARE = 0.15
+_MAD_TO_SIGMA = 1.4826
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """The threshold is the `rank`-th highest of `images` scores, after `set_aside` suspects."""
+
+    threshold: float
+    images: int
+    rank: int
+    set_aside: int
+
+    @property
+    def promised_rate(self) -> float:
+        """The chance that a new good image, drawn like these, scores above the threshold."""
+        return self.rank / (self.images + 1)
+
+    def chance_of(self, alarms: int, good_images: int) -> float:
+        """Of at least so many false alarms, if the promise holds."""
+        # Every Airflow process imports this class, as part of a manifest.
+        from scipy.stats import betabinom
+
+        return float(betabinom.sf(alarms - 1, good_images, self.rank, self.images + 1 - self.rank))
+
+
+def calibrate(scores: NDArray[np.floating], rate: float) -> Calibration:
+    """With too few scores for `rate`, takes the highest, and `promised_rate` says what it gives."""
+    kept = np.sort(scores[~suspects(scores, SUSPECT_DEVIATIONS)])
+    rank = max(1, math.floor(rate * (len(kept) + 1) + 1e-9))
+    return Calibration(float(kept[-rank]), len(kept), rank, len(scores) - len(kept))
+
+
+def images_needed(rate: float) -> int:
+    return math.ceil(1 / rate - 1e-9) - 1
+
+
+def suspects(scores: NDArray[np.floating], deviations: float) -> NDArray[np.bool_]:
+    median = np.median(scores)
+    spread = _MAD_TO_SIGMA * np.median(np.abs(scores - median))
+    highest_safe = np.sort(scores)[-1 - int(MAX_SUSPECT_SHARE * len(scores))]
+    return np.asarray(scores > max(median + deviations * spread, highest_safe))
