@@ -5,13 +5,41 @@ from __future__ import annotations
 from datetime import timedelta
 from typing import Any
 
+from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG
 
 from lvad_ops import operators
 from lvad_ops.errors import InputError
-from lvad_ops.operators.assets import audited_asset
-from lvad_ops.operators.base import Location
-from lvad_ops.settings import AuditSettings, check_name, default_name
+from lvad_ops.operators.assets import (
+    DEFAULT_POLL_SECONDS,
+    audited_asset,
+    files_asset,
+    inspected_asset,
+    model_asset,
+)
+from lvad_ops.operators.base import Location, as_text, is_fixed
+from lvad_ops.settings import (
+    AuditSettings,
+    InspectSettings,
+    RetrainSettings,
+    check_name,
+    default_name,
+)
+
+# Stands for a pipeline's own schedule, because None means "only when triggered by hand".
+ON_EVENTS: Any = object()
+
+_APPROVAL_TEXT = """
+{% set facts = ti.xcom_pull(task_ids="evaluate") %}
+| | Version | AUROC | On pseudo-defects | False alarms |
+| --- | --- | --- | --- | --- |
+{% for role, version, m in [("Candidate", facts.version, facts.candidate),
+                            ("Live", facts.live_version, facts.live)] if m -%}
+| {{ role }} | {{ version }} | {{ "%.3f" % m.auroc if m.auroc is not none }} \
+| {{ "%.3f" % m.pseudo_auroc if m.pseudo_auroc is not none }} \
+| {{ m.false_alarms }} of {{ m.good_images }} |
+{% endfor %}
+"""
 
 
 def audit_dag(
@@ -34,7 +62,7 @@ def audit_dag(
     """
     name = _name_for(source, name)
     settings = settings or AuditSettings()
-    where: dict[str, Any] = {"store": store and str(store), "store_conn_id": store_conn_id}
+    where = _where(store, store_conn_id)
     with _dag("audit", name, schedule, dag_arguments) as dag:
         scan = operators.ScanImagesOperator(
             task_id="scan",
@@ -72,11 +100,107 @@ def audit_dag(
     return dag
 
 
+def retrain_dag(
+    name: str,
+    *,
+    validation: Location | None = None,
+    schedule: Any = ON_EVENTS,
+    settings: RetrainSettings | None = None,
+    approval: bool = False,
+    source_conn_id: str | None = None,
+    validation_conn_id: str | None = None,
+    store: Location | None = None,
+    store_conn_id: str | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """A DAG that trains on the audited data set `name`, and updates `model_asset(name)`.
+
+    :param validation: a folder of `good/` and defects, for the gate to compare on.
+    :param schedule: by default, after each accepted audit.
+    :param approval: whether a candidate that passes the gate also waits for a person.
+    :param dag_arguments: passed on to `DAG`.
+    """
+    schedule = audited_asset(name) if schedule is ON_EVENTS else schedule
+    where = _where(store, store_conn_id)
+    reading = {**where, "source_conn_id": source_conn_id}
+    with _dag("retrain", check_name(name), schedule, dag_arguments) as dag:
+        select = operators.SelectImagesOperator(
+            task_id="select",
+            name=name,
+            validation=validation,
+            validation_conn_id=validation_conn_id,
+            settings=settings,
+            **where,
+        )
+        paste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output, **reading)
+        train = operators.TrainClassifierOperator(task_id="train", samples=paste.output, **reading)
+        evaluate = operators.EvaluateModelOperator(
+            task_id="evaluate", model=train.output, validation_conn_id=validation_conn_id, **reading
+        )
+        promote = operators.PromoteModelOperator(
+            task_id="promote", evaluation=evaluate.output, outlets=[model_asset(name)], **where
+        )
+        if approval:
+            subject = f"Put the new model of {name} live?"
+            approve = ApprovalOperator(task_id="approve", subject=subject, body=_APPROVAL_TEXT)
+            evaluate >> approve >> promote
+    return dag
+
+
+def inspect_dag(
+    source: Location,
+    *,
+    name: str,
+    schedule: Any = ON_EVENTS,
+    poll_seconds: float = DEFAULT_POLL_SECONDS,
+    settings: InspectSettings | None = None,
+    source_conn_id: str | None = None,
+    store: Location | None = None,
+    store_conn_id: str | None = None,
+    **dag_arguments: Any,
+) -> DAG:
+    """A DAG that judges `source` with the live model of `name`.
+
+    :param schedule: by default, when the files in `source` change or a model is promoted.
+    :param poll_seconds: how often the default schedule lists `source`.
+    :param dag_arguments: passed on to `DAG`.
+    """
+    if schedule is ON_EVENTS:
+        new_files = files_asset(source, conn_id=source_conn_id, poll_seconds=poll_seconds)
+        schedule = new_files | model_asset(name)
+    where = _where(store, store_conn_id)
+    reading = {**where, "source_conn_id": source_conn_id}
+    with _dag("inspect", check_name(name), schedule, dag_arguments) as dag:
+        scan = operators.ScanImagesOperator(
+            task_id="scan",
+            source=source,
+            name=name,
+            pipeline="inspect",
+            settings=settings,
+            **reading,
+        )
+        inspect = operators.InspectImagesOperator(task_id="inspect", scan=scan.output, **reading)
+        report = operators.InspectionReportOperator(
+            task_id="report", scores=inspect.output, settings=settings, **where
+        )
+        operators.InspectionGateOperator(
+            task_id="gate",
+            report=report.output,
+            settings=settings,
+            outlets=[inspected_asset(name)],
+            **where,
+        )
+    return dag
+
+
+def _where(store: Location | None, conn_id: str | None) -> dict[str, Any]:
+    return {"store": as_text(store), "store_conn_id": conn_id}
+
+
 def _name_for(source: Location, name: str | None) -> str:
     if name is not None:
         return check_name(name)
-    text = str(source)
-    if "{" in text or not (text.startswith("/") or "://" in text):
+    if not is_fixed(source):
         raise InputError("A templated or relative source is not one fixed place: give a `name`.")
     return default_name(source)
 

@@ -9,6 +9,9 @@ def get_provider_info() -> dict[str, Any]:
         "name": "lvad-ops",
         "description": "Image data set audits and defect detection.",
         "operators": [{"integration-name": "lvad-ops", "python-modules": ["lvad_ops.operators"]}],
+        "triggers": [
+            {"integration-name": "lvad-ops", "python-modules": ["lvad_ops.operators.triggers"]}
+        ],
         "config": {
             "lvad_ops": {
                 "description": "Defaults for lvad-ops DAGs.",

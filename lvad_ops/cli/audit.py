@@ -23,12 +23,8 @@ def audit(
     threshold: Annotated[
         float, typer.Option(help="Flag images that score above this.")
     ] = _DEFAULTS.threshold,
-    max_flagged_share: Annotated[
-        float | None, typer.Option(help="Exit with 3 if more are flagged; 0.05 is 5%.")
-    ] = None,
-    max_unreadable_share: Annotated[
-        float | None, typer.Option(help="Exit with 3 if more are unreadable.")
-    ] = None,
+    max_flagged_share: options.MaxFlaggedOption = None,
+    max_unreadable_share: options.MaxUnreadableOption = None,
     backbone: Annotated[str, typer.Option(help="A timm model's name.")] = _DEFAULTS.backbone,
     weights: options.WeightsOption = None,
     image_size: Annotated[
@@ -43,23 +39,12 @@ def audit(
     as_json: options.JsonOption = False,
 ) -> None:
     """Find the images that do not belong in a data set."""
+    settings = options.settings_among(locals(), AuditSettings)
     with terminal.usage_checked():
         job = AuditJob(
             name=default_name(source) if name is None else check_name(name),
             source=to_url(source),
-            settings=AuditSettings.model_validate(
-                options.given(
-                    threshold=threshold,
-                    max_flagged_share=max_flagged_share,
-                    max_unreadable_share=max_unreadable_share,
-                    backbone=backbone,
-                    weights=weights,
-                    image_size=image_size,
-                    precision=precision,
-                    method=method,
-                    bit_depth=bit_depth,
-                )
-            ),
+            settings=AuditSettings.model_validate(settings),
         )
     with terminal.failures_explained(as_json):
         result = run_audit(Home.prepare(home), job)
@@ -67,9 +52,7 @@ def audit(
         terminal.say_json(result.facts())
     else:
         result.say()
-    if not result.verdict.accepted:
-        terminal.say(f"The gate said no. {' '.join(result.verdict.breaches)}", error=True)
-        raise typer.Exit(terminal.Status.REFUSED)
+    terminal.refuse(result.verdict.breaches)
 
 
 @dataclass(frozen=True)

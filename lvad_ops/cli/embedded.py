@@ -29,6 +29,7 @@ class Outcome:
     log: Path
     origin: Origin | None = None
     failure: str | None = None
+    skipped: bool = False
 
     def step(self, kind: type[S]) -> S:
         """What the run committed. If it did not get that far, raises the reason."""
@@ -66,6 +67,8 @@ def run_job(home: Home, job: Job, on_progress: Callable[[Update], None]) -> Outc
                     on_progress(Update(**content))
                 elif kind == "failure":
                     outcome.failure = outcome.failure or content
+                elif kind == "skipped":
+                    outcome.skipped = True
                 else:
                     outcome.origin = Origin(**content)
                     break

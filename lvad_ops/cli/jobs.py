@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+import lvad_ops
 from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings
+from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
 from lvad_ops.store.records import Record
 
 if TYPE_CHECKING:
@@ -28,21 +30,50 @@ class AuditJob(Record):
     settings: AuditSettings
 
     def dag(self, **default_args: Any) -> DAG:
-        from airflow.sdk import literal
-
-        from lvad_ops.factories import audit_dag
-
-        return audit_dag(
-            literal(self.source),  # type: ignore[arg-type]
-            name=self.name,
-            schedule=None,
-            settings=self.settings,
-            # Someone is waiting, and reads are already retried inside each task.
-            default_args={"retries": 0, **default_args},
-        )
+        return lvad_ops.audit_dag(_verbatim(self.source), **_common(self, default_args))
 
 
-Job = AuditJob
+class RetrainJob(Record):
+    pipeline: Literal["retrain"] = "retrain"
+    name: str
+    validation: str | None = None
+    settings: RetrainSettings
+
+    def dag(self, **default_args: Any) -> DAG:
+        validation = self.validation and _verbatim(self.validation)
+        return lvad_ops.retrain_dag(validation=validation, **_common(self, default_args))
+
+
+class InspectJob(Record):
+    pipeline: Literal["inspect"] = "inspect"
+    name: str
+    source: str
+    settings: InspectSettings
+
+    def dag(self, **default_args: Any) -> DAG:
+        return lvad_ops.inspect_dag(_verbatim(self.source), **_common(self, default_args))
+
+
+Job = AuditJob | RetrainJob | InspectJob
+_JOBS: dict[str, type[Job]] = {"audit": AuditJob, "retrain": RetrainJob, "inspect": InspectJob}
+
+
+def _verbatim(url: str) -> Any:
+    """What was typed at a command line is no Jinja template."""
+    from airflow.sdk import literal
+
+    return literal(url)
+
+
+def _common(job: Job, default_args: dict[str, Any]) -> dict[str, Any]:
+    # Someone is waiting, and reads are already retried inside each task.
+    default_args = {"retries": 0, **default_args}
+    return {
+        "name": job.name,
+        "settings": job.settings,
+        "schedule": None,
+        "default_args": default_args,
+    }
 
 
 def save_job(job: Job, dags: Path) -> None:
@@ -52,9 +83,19 @@ def save_job(job: Job, dags: Path) -> None:
 
 
 def parse_job(data: bytes, where: str) -> Job:
-    return AuditJob.from_bytes(data, where)
+    return _JOBS[json.loads(data)["pipeline"]].from_bytes(data, where)
 
 
 def load_job(dag_file: str) -> Job:
     arguments = Path(dag_file).with_suffix(".json")
     return parse_job(arguments.read_bytes(), str(arguments))
+
+
+def saved_audit_settings(dags: Path, name: str) -> AuditSettings:
+    """Those of the last `lvad-ops audit` of `name`, so that training cannot bypass its limits."""
+    saved = dags / f"audit_{name}.json"
+    return (
+        AuditJob.from_bytes(saved.read_bytes(), str(saved)).settings
+        if saved.exists()
+        else AuditSettings()
+    )

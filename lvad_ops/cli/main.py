@@ -4,6 +4,9 @@ import typer
 
 from lvad_ops.cli.audit import audit
 from lvad_ops.cli.demo import demo
+from lvad_ops.cli.inspect import inspect
+from lvad_ops.cli.train import train
+from lvad_ops.cli.versions import rollback, versions
 
 app = typer.Typer(
     help="Audit image data sets and detect defects, in an embedded Airflow.\n\n"
@@ -12,5 +15,5 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command()(audit)
-app.command()(demo)
+for command in (audit, train, inspect, versions, rollback, demo):
+    app.command()(command)

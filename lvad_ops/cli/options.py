@@ -5,6 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
+from lvad_ops.settings import Settings
+
 DEFAULT_HOME = Path("~/.lvad-ops")
 
 HomeOption = Annotated[
@@ -14,6 +16,15 @@ HomeOption = Annotated[
 NameOption = Annotated[
     str | None,
     typer.Option(help="Names the data set and its model.", show_default="from the source"),
+]
+ModelNameOption = Annotated[
+    str | None, typer.Option(help="The model's name.", show_default="the only one")
+]
+MaxFlaggedOption = Annotated[
+    float | None, typer.Option(help="Exit with 3 if more are flagged; 0.05 is 5%.")
+]
+MaxUnreadableOption = Annotated[
+    float | None, typer.Option(help="Exit with 3 if more are unreadable.")
 ]
 JsonOption = Annotated[
     bool, typer.Option("--json", help="Print one JSON object and nothing else on standard output.")
@@ -28,6 +39,6 @@ BitDepthOption = Annotated[
 ]
 
 
-def given(**options: Any) -> dict[str, Any]:
-    """The options that the user typed. The settings classes supply the rest."""
-    return {name: value for name, value in options.items() if value is not None}
+def settings_among(arguments: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:
+    """A command's arguments that are settings, by name. Those left at None take the default."""
+    return {k: v for k, v in arguments.items() if k in settings.model_fields and v is not None}

@@ -38,7 +38,7 @@ def main(home: Home, events_fd: int) -> None:
     progress.Progress("Starting Airflow")
     _migrate(home)
     save_job(job, home.dags)
-    send("ran", _run(job, lambda message: send("failure", message)).model_dump())
+    send("ran", _run(job, send).model_dump())
 
 
 def _migrate(home: Home) -> None:
@@ -50,16 +50,18 @@ def _migrate(home: Home) -> None:
         done.touch()
 
 
-def _run(job: Job, on_failure: Callable[[str], None]) -> Origin:
+def _run(job: Job, send: Callable[[str, Any], None]) -> Origin:
     def explain(context: Any) -> None:
         error = context.get("exception")
         for_user = [
             e for e in (error, getattr(error, "__cause__", None)) if isinstance(e, LvadOpsError)
         ]
         task = context["ti"].task_id
-        on_failure(str(for_user[0]) if for_user else f"The task {task} failed: {error}")
+        send("failure", str(for_user[0]) if for_user else f"The task {task} failed: {error}")
 
-    run = job.dag(on_failure_callback=explain).test()
+    run = job.dag(
+        on_failure_callback=explain, on_skipped_callback=lambda _: send("skipped", None)
+    ).test()
     return Origin(dag_id=run.dag_id, run_id=run.run_id)
 
 

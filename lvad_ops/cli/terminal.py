@@ -45,6 +45,13 @@ def say_json(facts: Mapping[str, Any]) -> None:
     typer.echo(json.dumps(facts))
 
 
+def refuse(breaches: list[str], gate: str = "The gate") -> None:
+    """End the command if there are any."""
+    if breaches:
+        say(f"{gate} said no. {' '.join(breaches)}", error=True)
+        raise typer.Exit(Status.REFUSED)
+
+
 @contextmanager
 def failures_explained(as_json: bool = False) -> Iterator[None]:
     """Turn an expected failure into its message and an exit status."""
@@ -97,9 +104,10 @@ def progress_display() -> Iterator[Callable[[Update], None]]:
     def show(update: Update) -> None:
         if update.activity not in bars:
             for bar in bars.values():
-                display.update(bar, visible=False)
+                display.remove_task(bar)
+            bars.clear()
             bars[update.activity] = display.add_task(update.activity, total=update.total)
-        display.update(bars[update.activity], completed=update.done, visible=True)
+        display.update(bars[update.activity], completed=update.done)
         quarter = 4 * update.done // update.total if update.total else 0
         if display.disable and quarter < 4 and (update.activity, quarter) not in lines:
             lines.add((update.activity, quarter))

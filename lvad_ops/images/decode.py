@@ -49,10 +49,10 @@ class Picture:
     width: int
     height: int
 
-    def thumbnail(self) -> bytes:
+    def thumbnail(self, side: int = THUMBNAIL_SIDE) -> bytes:
         """A small JPEG of the whole frame."""
         small = self.image.copy()
-        small.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE), Image.Resampling.BILINEAR)
+        small.thumbnail((side, side), Image.Resampling.BILINEAR)
         buffer = io.BytesIO()
         small.save(buffer, "JPEG", quality=80, comment=b"")
         return buffer.getvalue()

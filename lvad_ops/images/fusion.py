@@ -24,11 +24,13 @@ class FusedConv(nn.Module):
         self.relu = relu
 
     def forward(self, x: torch.Tensor, residual: torch.Tensor | None = None) -> torch.Tensor:
-        onednn = torch.ops.mkldnn
-        if not self.weight.is_mkldnn:
+        onednn, weight = torch.ops.mkldnn, self.weight
+        if not weight.is_mkldnn:
             # The best packing depends on the input's shape, which is first known here.
-            self.weight = onednn._reorder_convolution_weight(self.weight, *self.geometry, x.shape)
-        conv = (x, self.weight, self.bias, *self.geometry)
+            self.weight = weight = onednn._reorder_convolution_weight(
+                weight, *self.geometry, x.shape
+            )
+        conv = (x, weight, self.bias, *self.geometry)
         if residual is None:
             out = onednn._convolution_pointwise(*conv, "relu" if self.relu else "none", [], "")
         else:

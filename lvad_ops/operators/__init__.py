@@ -11,13 +11,33 @@ from lvad_ops.operators.images import (
     PlanShardsOperator,
     ScanImagesOperator,
 )
+from lvad_ops.operators.inspection import (
+    InspectImagesOperator,
+    InspectionGateOperator,
+    InspectionReportOperator,
+)
+from lvad_ops.operators.retrain import (
+    CutPasteOperator,
+    EvaluateModelOperator,
+    PromoteModelOperator,
+    SelectImagesOperator,
+    TrainClassifierOperator,
+)
 
 __all__ = [
     "AuditGateOperator",
     "AuditReportOperator",
+    "CutPasteOperator",
+    "EvaluateModelOperator",
     "ExtractFeaturesOperator",
     "FitLVADOperator",
+    "InspectImagesOperator",
+    "InspectionGateOperator",
+    "InspectionReportOperator",
     "PlanShardsOperator",
+    "PromoteModelOperator",
     "ScanImagesOperator",
     "ScoreLVADOperator",
+    "SelectImagesOperator",
+    "TrainClassifierOperator",
 ]

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from airflow.sdk import Asset
 from airflow.sdk.exceptions import AirflowFailException
 
 from lvad_ops.operators.base import Output, StageOperator, Upstream, location_of, output
@@ -108,9 +107,7 @@ class AuditGateOperator(StageOperator):
         page = store.folder.locate(report.page)
         if not verdict.accepted:
             raise AirflowFailException(f"{' '.join(verdict.breaches)} Report: {page}")
-        facts = store.step(report.scores, Scores).facts(store.folder)
-        summary = output(verdict, report=page, **facts)
-        for outlet in self.outlets:
-            if isinstance(outlet, Asset):
-                context["outlet_events"][outlet].extra = summary
-        return summary
+        return self.announce(context, output(verdict, report=page, **self.facts(store, report)))
+
+    def facts(self, store: Store, report: Report) -> Output:
+        return store.step(report.scores, Scores).facts(store.folder)

@@ -6,11 +6,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator, XComArg, conf
-from airflow.sdk.exceptions import AirflowFailException
+from airflow.sdk import Asset, BaseOperator, XComArg, conf
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.io import get_fs
 
-from lvad_ops.errors import InputError
+from lvad_ops.errors import InputError, NothingToDo
 from lvad_ops.folder import Folder, to_url
 from lvad_ops.store.records import Origin, Step
 from lvad_ops.store.store import Store
@@ -43,6 +43,12 @@ def as_text(location: Any) -> Any:
     if isinstance(location, str) and "://" in location and "{" not in location:
         to_url(location)
     return os.fspath(location) if isinstance(location, os.PathLike) else location
+
+
+def is_fixed(source: Location) -> bool:
+    """Whether it names the same place for every process and every run."""
+    text = str(source)
+    return "{" not in text and (text.startswith("/") or "://" in text)
 
 
 def output(step: Step, **facts: Any) -> Output:
@@ -84,9 +90,18 @@ class StageOperator(BaseOperator):
             return self.run_stage(self._open_store(), context)
         except InputError as error:
             raise AirflowFailException(str(error)) from error
+        except NothingToDo as reason:
+            raise AirflowSkipException(str(reason)) from reason
 
     def run_stage(self, store: Store, context: Context) -> Any:
         raise NotImplementedError
+
+    def announce(self, context: Context, summary: Output) -> Output:
+        """Put `summary` on the events of this task's assets."""
+        for outlet in self.outlets:
+            if isinstance(outlet, Asset):
+                context["outlet_events"][outlet].extra = summary
+        return summary
 
     def _open_store(self) -> Store:
         if self.store is not None:
@@ -95,3 +110,19 @@ class StageOperator(BaseOperator):
         home = os.environ.get("AIRFLOW_HOME", "~/airflow")
         location = conf.get("lvad_ops", "store", fallback=None) or f"{home}/lvad-ops"
         return Store(open_folder(location, conn_id or None))
+
+
+class SourceOperator(StageOperator):
+    """A stage that also reads images.
+
+    :param source_conn_id: the connection of the folder that holds them. (templated)
+    """
+
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "source_conn_id")
+
+    def __init__(self, *, source_conn_id: str | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.source_conn_id = source_conn_id
+
+    def open_source(self, location: Location) -> Folder:
+        return open_folder(location, self.source_conn_id)

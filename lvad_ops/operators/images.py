@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any, cast
 from lvad_ops.operators.base import (
     Location,
     Output,
+    SourceOperator,
     StageOperator,
     Upstream,
     as_text,
     location_of,
-    open_folder,
     origin_of,
     output,
 )
@@ -25,28 +25,21 @@ if TYPE_CHECKING:
     from airflow.sdk import Context
 
 
-class ScanImagesOperator(StageOperator):
+class ScanImagesOperator(SourceOperator):
     """Starts a run: lists `source`, and hashes what is new or changed.
 
     :param source: a folder or URL. (templated)
     :param name: the data set's name. Defaults to one derived from `source`. (templated)
-    :param source_conn_id: the source's connection. (templated)
     :param pipeline: the kind of run that this scan starts.
     """
 
-    template_fields: Sequence[str] = (
-        *StageOperator.template_fields,
-        "source",
-        "name",
-        "source_conn_id",
-    )
+    template_fields: Sequence[str] = (*SourceOperator.template_fields, "source", "name")
 
     def __init__(
         self,
         *,
         source: Location,
         name: str | None = None,
-        source_conn_id: str | None = None,
         pipeline: Pipeline = "audit",
         settings: ScanSettings | None = None,
         **kwargs: Any,
@@ -54,14 +47,13 @@ class ScanImagesOperator(StageOperator):
         super().__init__(**kwargs)
         self.source = as_text(source)
         self.name = name
-        self.source_conn_id = source_conn_id
         self.pipeline = pipeline
         self.settings = settings or ScanSettings()
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.scan import scan
 
-        source = open_folder(self.source, self.source_conn_id)
+        source = self.open_source(self.source)
         name = self.name or default_name(source.url)
         run = store.start_run(name, self.pipeline, origin_of(context))
         step = scan(store, run, source, self.settings)
@@ -90,27 +82,20 @@ class PlanShardsOperator(StageOperator):
         return [output(step, shard=shard) for shard in range(step.shards)]
 
 
-class ExtractFeaturesOperator(StageOperator):
+class ExtractFeaturesOperator(SourceOperator):
     """Embeds the images that have no cached features: those of one shard, or of a whole scan.
 
     :param shard: one item of `PlanShardsOperator`'s output. It carries its settings with it.
     :param scan: instead of `shard`, the output of `ScanImagesOperator`, to embed by `settings`.
-    :param source_conn_id: the source's connection. (templated)
     """
 
-    template_fields: Sequence[str] = (
-        *StageOperator.template_fields,
-        "shard",
-        "scan",
-        "source_conn_id",
-    )
+    template_fields: Sequence[str] = (*SourceOperator.template_fields, "shard", "scan")
 
     def __init__(
         self,
         *,
         shard: Upstream | None = None,
         scan: Upstream | None = None,
-        source_conn_id: str | None = None,
         settings: FeatureSettings | None = None,
         **kwargs: Any,
     ) -> None:
@@ -119,7 +104,6 @@ class ExtractFeaturesOperator(StageOperator):
             raise ValueError("Give either `shard` alone, or `scan` with optional `settings`.")
         self.shard = shard
         self.scan = scan
-        self.source_conn_id = source_conn_id
         self.settings = settings or FeatureSettings()
 
     def run_stage(self, store: Store, context: Context) -> Output:
@@ -132,6 +116,6 @@ class ExtractFeaturesOperator(StageOperator):
         else:
             planned = store.step(location_of(self.shard), Plan)
             shard = cast(Mapping[str, int], self.shard)["shard"]
-        source = open_folder(store.step(planned.scan, Scan).source, self.source_conn_id)
+        source = self.open_source(store.step(planned.scan, Scan).source)
         step = extract(store, planned, shard, source)
         return output(step, embedded=step.embedded)

@@ -18,7 +18,7 @@ _templates = jinja2.Environment(
 )
 _templates.filters.update(
     number="{:,}".format,
-    jpeg_url=lambda jpeg: "data:image/jpeg;base64," + base64.b64encode(jpeg).decode(),
+    image_url=lambda data, kind: f"data:image/{kind};base64,{base64.b64encode(data).decode()}",
     class_name=wording.class_name,
 )
 _templates.globals.update(wording=wording)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from lvad_ops.methods.calibration import Calibration, images_needed
 from lvad_ops.methods.defaults import MIN_TO_JUDGE
 from lvad_ops.store.audit import Summary
+from lvad_ops.store.retrain import Metrics
 
 _MOST_NAMED = 10
 
@@ -37,3 +39,24 @@ def too_small(summary: Summary) -> str | None:
     if len(summary.classes) == 1:
         named = "the data set"
     return f"Too small to judge, with fewer than {MIN_TO_JUDGE} distinct images: {named}."
+
+
+def promise(calibration: Calibration, asked: float) -> str:
+    """What the threshold promises, and why if that is less than was asked."""
+    text = f"{calibration.threshold:.3g}, for {calibration.promised_rate:.1%} false alarms"
+    if calibration.images < images_needed(asked):
+        text += (
+            f". {calibration.images} held-out images can promise no fewer; "
+            f"{100 * asked:g}% needs {images_needed(asked)}"
+        )
+    if calibration.set_aside:
+        text += f" ({count(calibration.set_aside, 'held-out image')} set aside as likely defective)"
+    return text
+
+
+def metrics(measured: Metrics) -> str:
+    alarms = f"{measured.false_alarms} of {measured.good_images} good images flagged"
+    if measured.recall is None:
+        return f"AUROC {measured.ranking:.3f} on pseudo-defects, {alarms}"
+    found = f"{measured.recall:.0%} of {measured.defects} defects found"
+    return f"AUROC {measured.ranking:.3f}, {found}, {alarms}"

@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lvad_ops.concurrency import READ_THREADS, threaded_map, usable_cores
-from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
-from lvad_ops.images.decode import decode
-from lvad_ops.images.reading import read_image
 from lvad_ops.progress import Progress
 from lvad_ops.settings import FeatureSettings
+from lvad_ops.stages.pictures import Row, decoded
 from lvad_ops.stages.plan import cache_key
 from lvad_ops.store.audit import Extraction, Plan
 from lvad_ops.store.features import Extractor, FeatureCache
@@ -23,12 +20,10 @@ from lvad_ops.store.store import Store
 from lvad_ops.store.tables import read_batches
 
 if TYPE_CHECKING:
-    from lvad_ops.images.backbone import Backbone, Pixels
+    from lvad_ops.images.backbone import Backbone
 
 # The most work that a killed task can lose.
 IMAGES_PER_PART = 1024
-
-Row = dict[str, Any]
 
 
 def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
@@ -42,11 +37,11 @@ def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
         read_batches(store.folder, plan.work(shard), None, IMAGES_PER_PART)
     ):
         part = f"{plan.part_prefix}-{shard}-{number}"
-        if features.vectors_in(part) is None:
+        if features.images_in(part) is None:
             features.write(part, _embed(work.to_pylist(), source, backbone(), progress()))
         else:
             progress().advance(len(work))
-        embedded += features.vectors_in(part) or 0
+        embedded += features.images_in(part) or 0
     location = store.new_step(plan.run_location, Extraction)
     step = Extraction(location=location, plan=plan.location, shard=shard, embedded=embedded)
     return store.commit(step)
@@ -74,34 +69,8 @@ def _embed(
     work: list[Row], source: Folder, backbone: Backbone, progress: Progress
 ) -> Iterator[Row]:
     """Reading, decoding and inference each have their own threads, and run at the same time."""
-    fetched = threaded_map(partial(_fetch, source), work, threads=READ_THREADS, ahead=READ_THREADS)
-    decoded = threaded_map(partial(_decode, backbone), fetched, threads=usable_cores())
-    for row, vector in backbone.embed(decoded):
+    for row, vector in backbone.embed(decoded(work, source, backbone.side, backbone.prepare)):
         if vector is not None and not np.isfinite(vector).all():
             raise InputError("The backbone gives features that are not finite. Check its weights.")
         yield {**row, "vector": vector}
         progress.advance()
-
-
-def _fetch(source: Folder, item: Row) -> tuple[Row, bytes | UnreadableImage]:
-    for path in item["paths"]:
-        try:
-            return item, read_image(source, os.fsdecode(path), item["content_id"])
-        except UnreadableImage as error:
-            failure = error
-    return item, failure
-
-
-def _decode(
-    backbone: Backbone, fetched: tuple[Row, bytes | UnreadableImage]
-) -> tuple[Row, Pixels | None]:
-    item, data = fetched
-    row = {"image_id": item["image_id"], "passing": False}
-    if isinstance(data, UnreadableImage):
-        return {**row, "error": str(data), "passing": True}, None
-    try:
-        picture = decode(data, side=backbone.side, bit_depth=item["bit_depth"])
-    except UnreadableImage as error:
-        return {**row, "error": str(error)}, None
-    row.update(width=picture.width, height=picture.height, thumbnail=picture.thumbnail())
-    return row, backbone.prepare(picture.image)

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.errors import InputError
 from lvad_ops.folder import shown
 from lvad_ops.methods import lvad
 from lvad_ops.progress import Progress
 from lvad_ops.settings import LVADSettings
-from lvad_ops.stages.outcomes import join_outcomes, line_up, require_an_image
+from lvad_ops.stages.outcomes import join_outcomes, line_up, locate_images, require_an_image
 from lvad_ops.store.audit import FILES, INDEX, ClassModel, Extraction, Fit, Plan, Scan
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
@@ -27,7 +27,7 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: LVADSettings)
     features = FeatureCache(store, plan.cache_key)
     with Workspace() as db:
         db.load_file("files", FILES, store.folder, scan.files)
-        _locate_images(db, features, plan)
+        locate_images(db, features, plan.part_prefix)
         join_outcomes(db)
         require_an_image(db, "outcomes", shown(scan.source))
         classes = line_up(db, settings.max_fit_images)
@@ -57,26 +57,6 @@ def _finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
         if sorted(extraction.shard for extraction in extractions) == list(range(plan.shards)):
             return plan
     raise InputError("Fitting needs the output of every shard of one plan.")
-
-
-def _locate_images(db: Workspace, features: FeatureCache, plan: Plan) -> None:
-    """Make the table `images`: one place in the cache for each of the scan's images."""
-    features.load_catalogue(db)
-    db.run(
-        """
-        CREATE TABLE images AS
-        FROM cached SEMI JOIN files USING (image_id)
-        WHERE NOT passing OR starts_with(part, $this_plan)
-        QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY error NULLS FIRST, part) = 1
-        """,
-        this_plan=plan.part_prefix,
-    )
-    lost = "SELECT count(*) FROM files ANTI JOIN images USING (image_id) WHERE status = 'ok'"
-    if count := db.value(lost):
-        raise Unavailable(
-            f"The features of {count:,} images left the cache during the run. "
-            "The next audit will embed them again."
-        )
 
 
 def _fit_class(vectors: NDArray[np.float32], settings: LVADSettings) -> lvad.LVAD:

@@ -1,19 +1,19 @@
-"""Decides whether an audit's data may go on."""
+"""Decides whether an audit's or an inspection's images may go on."""
 
 from __future__ import annotations
 
 from lvad_ops.settings import GateSettings
-from lvad_ops.store.audit import Report, Scores, Summary, Verdict
+from lvad_ops.store.audit import Counts, Report, Verdict
 from lvad_ops.store.store import Store
 
 
 def gate(store: Store, report: Report, settings: GateSettings) -> Verdict:
-    found = breaches(store.step(report.scores, Scores).summary, settings)
+    found = breaches(report.counts, settings)
     location = store.new_step(report.run_location, Verdict)
     return store.commit(Verdict(location=location, report=report.location, breaches=found))
 
 
-def breaches(summary: Summary, settings: GateSettings) -> list[str]:
+def breaches(summary: Counts, settings: GateSettings) -> list[str]:
     """A sentence for each limit that is passed."""
     every_image = summary.images + summary.unreadable
     checks = [

@@ -4,8 +4,59 @@ from __future__ import annotations
 
 from typing import Any
 
-from lvad_ops.errors import InputError
+from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.store.parts import PartCache
 from lvad_ops.store.tables import Workspace
+
+# Makes rows of the schema WORK from rows of FILES, grouped by image.
+WORK_COLUMNS = (
+    "image_id, content_id, bit_depth, list(coalesce(raw_path, encode(path)) ORDER BY path) AS paths"
+)
+WORST_FIRST = "FROM results ORDER BY flagged DESC, score DESC NULLS LAST, path"
+
+
+def find_missing(db: Workspace, cache: PartCache) -> int:
+    """Make the table `work`: the images of `files` that are not cached. Returns their number."""
+    cache.load_catalogue(db)
+    db.run(f"""
+        CREATE TABLE work AS
+        SELECT {WORK_COLUMNS} FROM files ANTI JOIN (FROM cached WHERE NOT passing) USING (image_id)
+        WHERE status = 'ok' GROUP BY ALL
+    """)
+    db.run("DROP TABLE cached")
+    return int(db.value("SELECT count(*) FROM work"))
+
+
+def locate_images(db: Workspace, cache: PartCache, own_parts: str) -> None:
+    """Make the table `images`: one place in the cache for each image of `files`.
+
+    `own_parts` is what the names of this run's parts begin with.
+    """
+    cache.load_catalogue(db)
+    db.run(
+        """
+        CREATE TABLE images AS
+        FROM cached SEMI JOIN files USING (image_id)
+        WHERE NOT passing OR starts_with(part, $own_parts)
+        QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY error NULLS FIRST, part) = 1
+        """,
+        own_parts=own_parts,
+    )
+    lost = "SELECT count(*) FROM files ANTI JOIN images USING (image_id) WHERE status = 'ok'"
+    if count := db.value(lost):
+        raise Unavailable(
+            f"{count:,} images left the cache during the run. The next run restores them."
+        )
+
+
+def count_results(db: Workspace) -> dict[str, Any]:
+    (counts,) = db.rows("""
+        SELECT count(*) FILTER (status = 'ok') AS images, count(*) FILTER (flagged) AS flagged,
+               count(*) FILTER (status = 'unreadable') AS unreadable,
+               count(*) FILTER (status = 'skipped') AS skipped
+        FROM results
+    """)
+    return counts
 
 
 def join_outcomes(db: Workspace) -> None:

@@ -14,6 +14,7 @@ from slugify import slugify
 from lvad_ops.errors import InputError
 from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.settings import FeatureSettings
+from lvad_ops.stages.outcomes import find_missing
 from lvad_ops.store.audit import FILES, WORK, Plan, Scan
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
@@ -28,14 +29,7 @@ def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = 
     key = cache_key(settings)
     with Workspace() as db:
         db.load_file("files", FILES, store.folder, scan.files)
-        FeatureCache(store, key).load_catalogue(db)
-        db.run("""
-            CREATE TABLE work AS
-            SELECT image_id, content_id, bit_depth, list(coalesce(raw_path, encode(path))) AS paths
-            FROM files ANTI JOIN (FROM cached WHERE NOT passing) USING (image_id)
-            WHERE status = 'ok' GROUP BY ALL
-        """)
-        images = db.value("SELECT count(*) FROM work")
+        images = find_missing(db, FeatureCache(store, key))
         step = Plan(
             location=store.new_step(scan.run_location, Plan),
             scan=scan.location,
@@ -55,7 +49,7 @@ def cache_key(settings: FeatureSettings) -> str:
     """Names everything that shapes a vector, but for the image itself."""
     shaping = {
         "backbone": settings.backbone,
-        "weights": settings.weights and _file_digest(settings.weights),
+        "weights": settings.weights and file_digest(settings.weights),
         # Without a tag, timm picks the weights, and its choice changes between releases.
         "timm": None if "." in settings.backbone else importlib.metadata.version("timm"),
         "image_size": settings.image_size,
@@ -66,7 +60,7 @@ def cache_key(settings: FeatureSettings) -> str:
     return f"{slugify(settings.backbone, max_length=40)}-{digest[:16]}"
 
 
-def _file_digest(weights: Path) -> str:
+def file_digest(weights: Path) -> str:
     try:
         with weights.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

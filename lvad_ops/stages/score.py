@@ -11,7 +11,7 @@ from lvad_ops.methods.defaults import MIN_TO_JUDGE
 from lvad_ops.methods.lvad import LVAD
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScoreSettings
-from lvad_ops.stages.outcomes import join_outcomes, line_up
+from lvad_ops.stages.outcomes import WORST_FIRST, count_results, join_outcomes, line_up
 from lvad_ops.store.audit import FILES, INDEX, RESULTS, ClassSummary, Fit, Scan, Scores, Summary
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
@@ -49,8 +49,7 @@ def score(store: Store, fit: Fit, settings: ScoreSettings) -> Scores:
             fit=fit.location,
             summary=_summarise(db, scan, fit, settings),
         )
-        worst_first = db.batches("FROM results ORDER BY flagged DESC, score DESC NULLS LAST, path")
-        write_batches(store.folder, step.results, RESULTS, worst_first)
+        write_batches(store.folder, step.results, RESULTS, db.batches(WORST_FIRST))
     return store.commit(step)
 
 
@@ -86,10 +85,7 @@ def _summarise(db: Workspace, scan: Scan, fit: Fit, settings: ScoreSettings) -> 
         )
     ]
     return Summary(
-        images=sum(group.images for group in classes),
-        flagged=sum(group.flagged for group in classes),
-        unreadable=db.value("SELECT count(*) FROM results WHERE status = 'unreadable'"),
-        skipped=db.value("SELECT count(*) FROM results WHERE status = 'skipped'"),
+        **count_results(db),
         embedded=fit.embedded,
         layout=scan.layout,
         bit_depth=scan.bit_depth,

@@ -142,11 +142,14 @@ class ClassSummary(BaseModel):
     too_small: bool
 
 
-class Summary(BaseModel):
+class Counts(BaseModel):
     images: int
     unreadable: int
     skipped: int
     flagged: int
+
+
+class Summary(Counts):
     embedded: int
     layout: str
     bit_depth: int | None
@@ -173,7 +176,9 @@ class Scores(Step):
 class Report(Step):
     kind = "report"
 
+    # The step that wrote the results: an audit's scoring, or an inspection.
     scores: str
+    counts: Counts
 
     @property
     def page(self) -> str:

@@ -1,46 +1,23 @@
-"""The feature cache: what one decode of an image yielded, kept by content for every data set."""
+"""The feature cache, kept by content and shared by every data set in a store."""
 
 from __future__ import annotations
 
-import logging
 import tempfile
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import IO, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
-from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.errors import InputError
 from lvad_ops.settings import Precision
+from lvad_ops.store.parts import COMMON_FIELDS, PartCache
 from lvad_ops.store.records import Record
 from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace, to_batches, write_batches
-
-log = logging.getLogger(__name__)
-
-PART = pa.schema(
-    {
-        "image_id": pa.string(),
-        "error": pa.string(),
-        # The error was about a file, not its content, and holds only for the run that met it.
-        "passing": pa.bool_(),
-        "width": pa.int32(),
-        "height": pa.int32(),
-        "thumbnail": pa.binary(),
-        "vector": pa.list_(pa.float32()),
-    }
-)
-_CATALOGUE_COLUMNS = ["image_id", "error", "passing", "width", "height"]
-_CATALOGUE = pa.schema(
-    [*map(PART.field, _CATALOGUE_COLUMNS), ("part", pa.string()), ("row", pa.int32())]
-)
-# Small, so that fetching one thumbnail reads little else.
-_ROW_GROUP = 128
+from lvad_ops.store.tables import Workspace
 
 
 class Extractor(Record):
@@ -50,13 +27,11 @@ class Extractor(Record):
     precision: Precision
 
 
-class DamagedPart(Exception):
-    pass
+class FeatureCache(PartCache):
+    schema = pa.schema([*COMMON_FIELDS, ("vector", pa.list_(pa.float32()))])
 
-
-class FeatureCache:
     def __init__(self, store: Store, key: str) -> None:
-        self._store, self._folder, self._root = store, store.folder, f"cache/features/{key}"
+        super().__init__(store, f"cache/features/{key}")
 
     def extractor(self) -> Extractor | None:
         with suppress(FileNotFoundError):
@@ -73,31 +48,6 @@ class FeatureCache:
                 f"with. To embed afresh, delete {self._folder.locate(self._root)}"
             )
         return standing
-
-    def write(self, part: str, rows: Iterable[Mapping[str, Any]]) -> None:
-        write_batches(self._folder, self._path(part), PART, to_batches(rows, PART, _ROW_GROUP))
-
-    def vectors_in(self, part: str) -> int | None:
-        """How many images a part has vectors for; None if it is not there."""
-        with suppress(FileNotFoundError, DamagedPart):
-            return int(self._read(part, ["error"])["error"].null_count)
-        return None
-
-    def load_catalogue(self, db: Workspace) -> None:
-        """Make the table `cached`: which part and row hold each image. An image may repeat."""
-
-        def entries(part: str) -> list[pa.RecordBatch]:
-            try:
-                table = self._read(part, _CATALOGUE_COLUMNS)
-            except (DamagedPart, FileNotFoundError):
-                return []
-            table = table.append_column("part", pa.repeat(part, len(table)))
-            return list(table.append_column("row", [np.arange(len(table))]).to_batches())
-
-        names = self._folder.names(self._root)
-        parts = [name.removesuffix(".parquet") for name in names if name.endswith(".parquet")]
-        found = threaded_map(entries, parts, threads=READ_THREADS)
-        db.load("cached", _CATALOGUE, (batch for batches in found for batch in batches))
 
     @contextmanager
     def gather(self, db: Workspace, table: str) -> Iterator[GatheredVectors]:
@@ -116,50 +66,6 @@ class FeatureCache:
             for positions, vectors in threaded_map(fetch, wanted, threads=READ_THREADS):
                 gathered.put(positions, vectors)
             yield gathered
-
-    def thumbnails(self, places: Iterable[tuple[str, int]]) -> dict[tuple[str, int], bytes]:
-        """JPEG bytes by part and row."""
-        rows_in = defaultdict(list)
-        for part, row in places:
-            rows_in[part].append(row)
-
-        def fetch(part: str) -> dict[tuple[str, int], bytes]:
-            column = self._needed(part, "thumbnail")
-            return {(part, row): column[row].as_py() for row in rows_in[part]}
-
-        fetched = threaded_map(fetch, rows_in, threads=READ_THREADS)
-        return {place: jpeg for group in fetched for place, jpeg in group.items()}
-
-    def _needed(self, part: str, column: str) -> pa.ChunkedArray:
-        try:
-            return self._read(part, [column])[column]
-        except (DamagedPart, FileNotFoundError) as error:
-            raise Unavailable(
-                f"The cache file {self._folder.locate(self._path(part))} is damaged or gone. "
-                "The next audit will embed its images again."
-            ) from error
-
-    def _read(self, part: str, columns: list[str]) -> pa.Table:
-        """A damaged part is deleted, so that its images count as not cached."""
-
-        path = self._path(part)
-        with suppress(pa.ArrowException, OSError), self._folder.open(path) as file:
-            return _parse(file, columns)
-        # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.
-        whole = pa.BufferReader(self._folder.read(path))
-        try:
-            return _parse(whole, columns)
-        except (pa.ArrowInvalid, OSError) as error:
-            log.warning("Deleting the damaged cache file %s: %s", path, error)
-            self._folder.delete(path)
-            raise DamagedPart(part) from error
-
-    def _path(self, part: str) -> str:
-        return f"{self._root}/{part}.parquet"
-
-
-def _parse(file: Any, columns: list[str]) -> pa.Table:
-    return pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
 
 
 class GatheredVectors:

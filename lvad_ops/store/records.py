@@ -12,7 +12,7 @@ from lvad_ops.errors import InputError
 
 FORMAT = 1
 
-Pipeline = Literal["audit"]
+Pipeline = Literal["audit", "retrain", "inspect"]
 
 
 class Record(BaseModel):

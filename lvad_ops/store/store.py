@@ -16,7 +16,7 @@ from lvad_ops.store.records import Origin, Pipeline, Record, Run, Step
 R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Step)
 
-_OWN_FOLDERS = ("runs", "cache")
+_OWN_FOLDERS = ("runs", "cache", "models")
 
 
 class Store:

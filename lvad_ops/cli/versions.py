@@ -1,0 +1,83 @@
+"""`lvad-ops versions` and `lvad-ops rollback`."""
+
+import getpass
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from lvad_ops.cli import options, terminal
+from lvad_ops.cli.home import Home
+from lvad_ops.errors import InputError
+from lvad_ops.folder import Folder
+from lvad_ops.report import wording
+from lvad_ops.store.models import Models, model_names
+from lvad_ops.store.store import Store
+
+StoreOption = Annotated[
+    str | None, typer.Option(help="The store of an Airflow of your own, in place of the home's.")
+]
+
+
+def versions(
+    name: options.ModelNameOption = None,
+    store: StoreOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """List a model's versions."""
+    with terminal.failures_explained(as_json):
+        models = choose_model(_open(store, home), name, need_live=False)
+        known, been_live = models.versions(), [change.version for change in models.changes()]
+    live = been_live[-1] if been_live else None
+    if as_json:
+        listed = [version.model_dump(mode="json") for version in known]
+        terminal.say_json({"name": models.name, "live_version": live, "versions": listed})
+        return
+    terminal.say(f"Versions of {models.name}")
+    for version in known:
+        state = "was live" if version.version in been_live else "never live"
+        terminal.say(
+            f"  {version.version:<5}{'LIVE' if version.version == live else state:<12}"
+            f"{version.created:%Y-%m-%d %H:%M} UTC  {version.images['train']:,} images  "
+            f"{wording.metrics(version.metrics)}"
+        )
+
+
+def rollback(
+    to: Annotated[
+        str | None,
+        typer.Option(
+            help="Any version, such as v3.", show_default="the last older one that was live"
+        ),
+    ] = None,
+    name: options.ModelNameOption = None,
+    store: StoreOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Make an earlier version the live model."""
+    with terminal.failures_explained(as_json):
+        models = choose_model(_open(store, home), name, need_live=False)
+        change = models.roll_back(getpass.getuser(), to)
+    if as_json:
+        terminal.say_json({"name": models.name, "live_version": change.version})
+    else:
+        terminal.say(f"{models.name} {change.version} is now live.")
+
+
+def choose_model(store: Store, name: str | None, *, need_live: bool = True) -> Models:
+    """The one named, or else the only one."""
+    names = [n for n in model_names(store) if not need_live or Models(store, n).live_change()]
+    if not names:
+        raise InputError(
+            f"There is no live model in {store.folder}. Make one with `lvad-ops train`."
+        )
+    if name in names or (name is None and len(names) == 1):
+        return Models(store, name or names[0])
+    fault = f"{name} has no live model" if name else "There are several models"
+    raise InputError(f"{fault}. Give --name, one of: {', '.join(names)}.")
+
+
+def _open(store: str | None, home: Path) -> Store:
+    return Store(Folder.at(store)) if store else Home(home.expanduser().resolve()).store

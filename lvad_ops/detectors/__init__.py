@@ -1,0 +1,1 @@
+"""Defect detectors. Everything here imports torch."""

@@ -1,0 +1,180 @@
+"""A trained scorer with its threshold: what a model version holds, and what Python users call."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+import numpy as np
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from lvad_ops.detectors import scorer
+from lvad_ops.detectors.classifier import ClassifierScorer
+from lvad_ops.detectors.patch import PatchScorer
+from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.folder import Folder
+from lvad_ops.images.decode import decode, probe_depth
+from lvad_ops.images.depth import settle_depth
+from lvad_ops.images.frames import Size, frame_size, to_frame
+from lvad_ops.images.reading import content_id
+from lvad_ops.methods import holdout
+from lvad_ops.methods.calibration import Calibration, calibrate, images_needed
+from lvad_ops.methods.cutpaste import Images, Sample, make_samples
+from lvad_ops.progress import Progress
+from lvad_ops.settings import RetrainSettings
+from lvad_ops.store.models import Models
+from lvad_ops.store.records import Record
+from lvad_ops.store.store import Store
+
+File = str | os.PathLike[str]
+
+_SCORERS: dict[str, type[scorer.Scorer]] = {"patch": PatchScorer, "classifier": ClassifierScorer}
+
+
+class _Header(Record):
+    detector: Literal["patch", "classifier"]
+    backbone: str
+    frame: Size
+    bit_depth: int | None
+    calibration: Calibration
+    # The scorer's heat at an ordinary place, and at the hottest place that good images reach.
+    usual_heat: float
+    high_heat: float
+
+
+@dataclass(frozen=True)
+class Finding:
+    score: float
+    flagged: bool
+    # Of the upright original's shape (height, width). 0 is ordinary; good parts seldom pass 1.
+    heatmap: NDArray[np.float32]
+
+
+class DefectDetector:
+    """Get one from `train`, `load` or `live`."""
+
+    def __init__(self, header: _Header, state: scorer.State) -> None:
+        self._header, self._state = header, state
+        self._scorer = _SCORERS[header.detector](header.backbone, state)
+        self.frame, self.calibration = header.frame, header.calibration
+        self.threshold = header.calibration.threshold
+
+    @classmethod
+    def train(cls, good: Iterable[File], settings: RetrainSettings | None = None) -> Self:
+        """Train on files of good parts. Some are held out to set the threshold."""
+        settings = settings or RetrainSettings()
+        paths, depths = {}, Counter[int]()
+        for path in map(Path, good):
+            paths[content_id(data := path.read_bytes())] = path
+            with _naming(path):
+                depths.update(filter(None, [probe_depth(data)]))
+        if len(paths) < holdout.MIN_IMAGES:
+            raise InputError(
+                f"Training needs {holdout.MIN_IMAGES} distinct images, not {len(paths)}."
+            )
+        bit_depth = settle_depth(depths, None)
+        roles = {image: holdout.role_by_hash(image) for image in sorted(paths)}
+        roles |= holdout.top_up(roles, images_needed(settings.false_alarm_rate))
+        training = [paths[i] for i in roles if roles[i] == "train"][: settings.max_train_images]
+        held_out = [paths[i] for i in roles if roles[i] != "train"][: settings.max_train_images]
+
+        def read(path: Path, side: int) -> Image.Image:
+            with _naming(path):
+                return decode(path.read_bytes(), side=side, bit_depth=bit_depth).image
+
+        frame = frame_size([read(path, 32).size for path in training], settings.image_size)
+        frames, held_out_frames = (
+            np.stack([to_frame(read(path, max(frame)), frame) for path in part])
+            for part in (training, held_out)
+        )
+        made = make_samples(
+            frames, settings.cutpaste, settings.samples, settings.seed, settings.t1, settings.t2
+        )
+        return cls.from_samples(frames, made.samples, held_out_frames, settings, bit_depth)[0]
+
+    @classmethod
+    def from_samples(
+        cls,
+        frames: Images,
+        samples: list[Sample],
+        held_out: Images,
+        settings: RetrainSettings,
+        bit_depth: int | None = None,
+        checkpoints: scorer.Checkpoints | None = None,
+    ) -> tuple[Self, list[float]]:
+        """The detector, and its loss at each step."""
+        kind = _SCORERS[settings.detector]
+        state, losses = kind.train(frames, samples, settings, checkpoints)
+        Progress("Setting the threshold")
+        scores, heatmaps = kind(settings.backbone, state).score(held_out)
+        if not np.isfinite(scores).all():
+            raise InputError(
+                "Training gave scores that are not finite. Check the backbone's weights."
+            )
+        header = _Header(
+            detector=settings.detector,
+            backbone=settings.backbone,
+            frame=(frames.shape[2], frames.shape[1]),
+            bit_depth=bit_depth,
+            calibration=calibrate(scores, settings.false_alarm_rate),
+            usual_heat=float(np.median(heatmaps)),
+            high_heat=calibrate(heatmaps.max(axis=(1, 2)), settings.false_alarm_rate).threshold,
+        )
+        return cls(header, state), losses
+
+    @classmethod
+    def live(cls, name: str, store: File) -> Self:
+        """The live model of `name` in a store, such as `~/.lvad-ops/store`."""
+        folder = Folder.at(store)
+        version = Models(Store(folder), name).live()
+        if version is None:
+            raise InputError(f"{name} has no live model in {folder}.")
+        return cls.from_bytes(folder.read(version.model))
+
+    def inspect(self, image: File | bytes) -> Finding:
+        """Judge an image file, or its bytes."""
+        data = image if isinstance(image, bytes) else Path(image).read_bytes()
+        picture = decode(data, side=max(self.frame), bit_depth=self._header.bit_depth)
+        (score,), (heatmap,) = self.score_frames(to_frame(picture.image, self.frame)[None])
+        size = (picture.width, picture.height)
+        stretched = Image.fromarray(heatmap).resize(size, Image.Resampling.BILINEAR)
+        return Finding(float(score), float(score) > self.threshold, np.asarray(stretched))
+
+    def score_frames(self, frames: Images) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Scores and coarse heatmaps, for pixels that already have the size `frame`."""
+        scores, heatmaps = self._scorer.score(frames)
+        usual, high = self._header.usual_heat, self._header.high_heat
+        return scores, (heatmaps - usual) / max(high - usual, 1e-6)
+
+    def save(self, path: File) -> None:
+        """Write a safetensors file that needs nothing else to run."""
+        Path(path).write_bytes(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: File) -> Self:
+        return cls.from_bytes(Path(path).read_bytes())
+
+    def to_bytes(self) -> bytes:
+        header = torch.tensor(list(self._header.to_bytes()), dtype=torch.uint8)
+        return scorer.to_bytes({**self._state, "header": header})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        state = safetensors.torch.load(data)
+        return cls(_Header.from_bytes(state.pop("header").numpy().tobytes(), "The model"), state)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except UnreadableImage as error:
+        raise InputError(f"{path}: {error}") from error

@@ -1,0 +1,248 @@
+"""The patch detector: how each patch differs from its nearest good one, judged by an MLP."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from lvad_ops.detectors import scorer
+from lvad_ops.detectors.patch_features import PatchFeatures
+from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, in_batches, nest, part_of
+from lvad_ops.images.hardware import best_device
+from lvad_ops.images.weights import load_model
+from lvad_ops.methods.calibration import suspects
+from lvad_ops.methods.cutpaste import Images, Sample
+from lvad_ops.methods.patch_memory import PatchMemory
+from lvad_ops.progress import Progress
+from lvad_ops.settings import RetrainSettings
+
+MEMORY_PATCHES = 100_000
+# Of each kind: drawn evenly, and drawn by rarity.
+NEGATIVES = 40_000
+# An image's score is the mean of this share of its patches; a paste's positives are as many.
+TOP_SHARE = 0.01
+# The MLP knows only pseudo-defects. The distance also answers to what looks like none of them.
+DISTANCE_WEIGHT = 0.35
+# Training images that score this many robust deviations up are taken to be defective.
+SCREENING_DEVIATIONS = 3.0
+STEPS = 1000
+
+_BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
+_RARITY_SAMPLE = 4000
+_ROWS_AT_ONCE = 16_384
+_EMBEDDED, _SCREENED = 1, 2
+
+
+class Judge(nn.Module):
+    """From a patch's difference to its nearest good patch, its heat: 0 for an average good one."""
+
+    centre: Tensor
+    spread: Tensor
+    usual: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mlp = scorer.two_layer_mlp(width)
+        for name, size in {"centre": width, "spread": width, "usual": 2, "deviation": 2}.items():
+            self.register_buffer(name, torch.ones(size))
+
+    def logit(self, difference: Tensor) -> Tensor:
+        logits: Tensor = self.mlp((difference.abs() - self.centre) / self.spread)
+        return logits[:, 0].float()
+
+    def evidence(self, difference: Tensor) -> Tensor:
+        return torch.stack([self.logit(difference), difference.norm(dim=1)], dim=1)
+
+    def forward(self, difference: Tensor) -> Tensor:
+        logit, distance = ((self.evidence(difference) - self.usual) / self.deviation).T
+        return logit + DISTANCE_WEIGHT * distance
+
+
+class PatchScorer(Scorer):
+    def __init__(self, backbone: str, state: State) -> None:
+        architecture = timm.create_model(backbone, num_classes=0)
+        self._features = PatchFeatures(architecture, part_of(state, "features"))
+        on_device = {key: value.to(best_device()) for key, value in state.items()}
+        self._memory = PatchMemory(part_of(on_device, "memory"))
+        self._judge = Judge(len(state["judge.centre"])).to(best_device())
+        self._judge.load_state_dict(part_of(state, "judge"))
+
+    def score_batch(self, frames: Images) -> tuple[Tensor, Tensor]:
+        patches = self._features(frames)
+        heat = self._judge(self._memory.differences(patches.flatten(0, 2)))
+        return _image_scores(heat.view(len(frames), -1)), heat.view(patches.shape[:3])
+
+    @classmethod
+    def train(
+        cls,
+        frames: Images,
+        samples: Sequence[Sample],
+        settings: RetrainSettings,
+        checkpoints: Checkpoints | None,
+    ) -> tuple[State, list[float]]:
+        """Trains twice. The first model finds the defects that hide among the good images."""
+        features = PatchFeatures(load_model(settings.backbone, settings.weights))
+        good = _embed_good(features, frames)
+        reached, saved = scorer.resume(checkpoints)
+        if reached < _EMBEDDED:
+            saved["positives"] = _embed_pastes(features, frames, samples, good)
+            if checkpoints:
+                checkpoints.save(_EMBEDDED, scorer.to_bytes(saved))
+        pairs = torch.tensor([(sample.target, sample.donor) for sample in samples])
+        patches = _Patches(
+            good, _rarity(good, settings.seed), saved["positives"].to(good.device), pairs
+        )
+
+        if reached < _SCREENED:
+            memory, judge, _ = _fit(patches, torch.ones(len(frames), dtype=torch.bool), settings)
+            saved["trusted"] = _screen(good, memory, judge)
+            if checkpoints:
+                checkpoints.save(_SCREENED, scorer.to_bytes(saved))
+        memory, judge, losses = _fit(patches, saved["trusted"], settings)
+        weights = features.weights.state_dict()
+        return nest(features=weights, memory=memory.state, judge=judge.state_dict()), losses
+
+
+@dataclass(frozen=True)
+class _Patches:
+    good: Tensor  # (images, patches, width)
+    rarity: Tensor  # (images, patches)
+    positives: Tensor  # (samples, top patches, width)
+    pairs: Tensor  # (samples, 2): target and donor
+
+
+def _top_count(patches: int) -> int:
+    return max(1, round(TOP_SHARE * patches))
+
+
+def _image_scores(heat: Tensor) -> Tensor:
+    return heat.topk(_top_count(heat.shape[1])).values.mean(dim=1)
+
+
+def _embed_good(features: PatchFeatures, frames: Images) -> Tensor:
+    progress = Progress("Embedding good images", len(frames))
+    good, done = torch.empty(0), 0
+    for batch in in_batches(lambda batch: features(np.stack(batch)).flatten(1, 2), frames):
+        if not done:
+            good = batch.new_empty((len(frames), *batch.shape[1:]), dtype=torch.float16)
+        good[done : done + len(batch)] = batch
+        done += len(batch)
+        progress.advance(len(batch))
+    return good
+
+
+def _embed_pastes(
+    features: PatchFeatures, frames: Images, samples: Sequence[Sample], good: Tensor
+) -> Tensor:
+    """The patches that each paste changed most."""
+
+    def most_changed(batch: list[Sample]) -> Tensor:
+        pasted = features(np.stack([sample.render(frames) for sample in batch])).flatten(1, 2)
+        change = (pasted - good[[sample.target for sample in batch]]).norm(dim=2)
+        top = change.topk(_top_count(change.shape[1])).indices
+        return pasted.take_along_dim(top[..., None], dim=1)
+
+    progress = Progress("Embedding pseudo-defects", len(samples))
+    positives = good.new_empty((len(samples), _top_count(good.shape[1]), good.shape[2]))
+    for place, batch in zip(
+        positives.split(scorer.BATCH_SIZE), in_batches(most_changed, samples), strict=True
+    ):
+        place.copy_(batch)
+        progress.advance(len(batch))
+    return positives
+
+
+def _rarity(good: Tensor, seed: int) -> Tensor:
+    """Squared distance to a small random memory. Drawing by it spends little on bare background."""
+    Progress("Weighing patches")
+    generator, every = torch.Generator().manual_seed(seed), good.flatten(0, 1)
+    drawn = torch.randperm(len(every), generator=generator)[:_RARITY_SAMPLE].to(good.device)
+    memory = PatchMemory.build(every[drawn], drawn // good.shape[1], generator)
+    distances = in_batches(
+        lambda images: memory.differences(torch.cat(images).float()).square().sum(1), good
+    )
+    return torch.cat(list(distances)).view(good.shape[:2]).cpu() + 1e-6
+
+
+def _fit(
+    patches: _Patches, trusted: Tensor, settings: RetrainSettings
+) -> tuple[PatchMemory, Judge, list[float]]:
+    Progress("Finding nearest good patches")
+    generator = torch.Generator().manual_seed(settings.seed)
+    every, per_image = patches.good.flatten(0, 1), patches.good.shape[1]
+    eligible = trusted.repeat_interleave(per_image)
+
+    def draw(weights: Tensor, count: int) -> Tensor:
+        # Without replacement, by the race of exponentials.
+        keys = weights / torch.empty_like(weights).exponential_(generator=generator)
+        return keys.topk(min(count, int(eligible.sum()))).indices.to(every.device)
+
+    by_rarity = patches.rarity.flatten() * eligible
+    drawn = draw(by_rarity, MEMORY_PATCHES)
+    memory = PatchMemory.build(every[drawn], drawn // per_image, generator)
+
+    def differences(queries: Tensor, own_image: Tensor) -> Tensor:
+        parts = zip(queries.split(_ROWS_AT_ONCE), own_image.split(_ROWS_AT_ONCE), strict=True)
+        return torch.cat([memory.differences(part.float(), own) for part, own in parts])
+
+    even, rare = (draw(weights, NEGATIVES) for weights in (eligible.float(), by_rarity))
+    drawn = torch.cat([even, rare])
+    negatives = differences(every[drawn], drawn // per_image)
+    usable = trusted[patches.pairs].all(dim=1)
+    usable = usable if usable.any() else ~usable
+    targets = patches.pairs[usable, 0].repeat_interleave(patches.positives.shape[1])
+    positives = differences(patches.positives[usable].flatten(0, 1), targets.to(every.device))
+
+    judge, losses = _train_judge(negatives, positives, settings, generator)
+    with torch.no_grad():
+        judge.deviation, judge.usual = torch.std_mean(judge.evidence(negatives[: len(even)]), dim=0)
+        judge.deviation += 1e-6
+    return memory, judge, losses
+
+
+def _train_judge(
+    negatives: Tensor, positives: Tensor, settings: RetrainSettings, generator: torch.Generator
+) -> tuple[Judge, list[float]]:
+    with torch.random.fork_rng([]):
+        torch.manual_seed(settings.seed)
+        judge = Judge(negatives.shape[1]).to(negatives.device)
+    judge.spread, judge.centre = torch.std_mean(negatives.abs(), dim=0)
+    judge.spread += 0.01
+    steps = settings.steps or STEPS
+    optimiser = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
+    is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
+    targets, losses = is_positive.to(negatives), []
+    progress = Progress("Training", steps)
+    for step in range(steps):
+        batch = [
+            rows[torch.randint(len(rows), (count,), generator=generator)]
+            for rows, count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES))
+        ]
+        with scorer.mixed_precision():
+            logits = judge.logit(torch.cat(batch))
+        loss = binary_cross_entropy_with_logits(logits, targets)
+        losses.append(scorer.descend(optimiser, loss, 2e-3, step / steps))
+        progress.advance()
+    return judge, losses
+
+
+def _screen(good: Tensor, memory: PatchMemory, judge: Judge) -> Tensor:
+    """Which training images look good when each is compared only with the others."""
+
+    def scores(numbers: list[int]) -> Tensor:
+        own = torch.tensor(numbers, device=good.device).repeat_interleave(good.shape[1])
+        heat = judge(memory.differences(good[numbers].flatten(0, 1).float(), own))
+        return _image_scores(heat.view(len(numbers), -1))
+
+    progress, found = Progress("Screening good images for defects", len(good)), []
+    for batch in in_batches(scores, range(len(good))):
+        found += batch.tolist()
+        progress.advance(len(batch))
+    return torch.from_numpy(~suspects(np.array(found), SCREENING_DEVIATIONS))

@@ -1,0 +1,51 @@
+"""Frozen features of every patch of a frame."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, interpolate
+
+from lvad_ops.detectors.scorer import BATCH_SIZE, Input, State, compute_dtype
+from lvad_ops.errors import InputError
+from lvad_ops.images.fusion import fuse
+from lvad_ops.images.hardware import best_device
+from lvad_ops.methods.cutpaste import Images
+
+# ResNet's layers 2 and 3: local enough to place a defect, general enough to ignore noise.
+STRIDES = (8, 16)
+
+
+class PatchFeatures:
+    def __init__(self, backbone: nn.Module, state: State | None = None) -> None:
+        self.weights = nn.ModuleDict({"input": Input(backbone), "trunk": _trunk(backbone)}).eval()
+        if state is not None:
+            self.weights.load_state_dict(state)
+        self._input = self.weights["input"].to(best_device())
+        self._dtype = compute_dtype()
+        self._trunk = fuse(copy.deepcopy(self.weights["trunk"]), best_device(), self._dtype)
+
+    def __call__(self, frames: Images) -> Tensor:
+        """Of shape (n, rows, columns, width), for at most one batch of frames."""
+        # Kernels, and so the last bits of the result, depend on the batch's shape: keep it fixed.
+        padded = np.zeros((BATCH_SIZE, *frames.shape[1:]), np.uint8)
+        padded[: len(frames)] = frames
+        fine, coarse = (
+            avg_pool2d(layer[: len(frames)].float(), 3, 1, 1, count_include_pad=False)
+            for layer in self._trunk(self._input(padded).to(self._dtype))
+        )
+        coarse = interpolate(coarse, fine.shape[2:], mode="bilinear")
+        return torch.cat([fine, coarse], dim=1).permute(0, 2, 3, 1)
+
+
+def _trunk(backbone: Any) -> nn.Module:
+    strides = [layer["reduction"] for layer in getattr(backbone, "feature_info", [])]
+    if not set(STRIDES) <= set(strides):
+        raise InputError("The patch detector needs a convolutional backbone, such as a ResNet.")
+    indices = tuple(strides.index(stride) for stride in STRIDES)
+    return timm.models.FeatureListNet(backbone, out_indices=indices)

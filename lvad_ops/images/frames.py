@@ -1,0 +1,31 @@
+"""The one size that a detector sees all its images at."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+Size = tuple[int, int]  # width, height
+
+_STRIDE = 16
+_MAX_ASPECT = 4
+
+
+def frame_size(sizes: Iterable[Size], side: int) -> Size:
+    """The images' usual shape, with about `side` squared pixels."""
+    aspect = statistics.median(width / height for width, height in sizes)
+    stretch = math.sqrt(min(max(aspect, 1 / _MAX_ASPECT), _MAX_ASPECT))
+    width, height = (
+        round(length / _STRIDE) * _STRIDE for length in (side * stretch, side / stretch)
+    )
+    return width, height
+
+
+def to_frame(image: Image.Image, size: Size) -> NDArray[np.uint8]:
+    """Nothing is cropped, so a heatmap only needs stretching to lie on the original."""
+    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))

@@ -1,0 +1,53 @@
+"""Operators that look for defects with the live model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from lvad_ops.operators.audit import AuditGateOperator, AuditReportOperator
+from lvad_ops.operators.base import Output, SourceOperator, Upstream, location_of, output
+from lvad_ops.store.audit import Report, Scan
+from lvad_ops.store.inspection import Inspection
+from lvad_ops.store.store import Store
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class InspectImagesOperator(SourceOperator):
+    """Scores a scan with the live model of its name. Skips while there is none.
+
+    :param scan: the output of `ScanImagesOperator`, with `pipeline="inspect"`.
+    """
+
+    template_fields: Sequence[str] = (*SourceOperator.template_fields, "scan")
+
+    def __init__(self, *, scan: Upstream, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.scan = scan
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.inspect import inspect
+
+        scan = store.step(location_of(self.scan), Scan)
+        step = inspect(store, scan, self.open_source(scan.source))
+        return output(step, **step.facts(store.folder))
+
+
+class InspectionReportOperator(AuditReportOperator):
+    """Writes the HTML report with heatmaps. `scores` is the output of `InspectImagesOperator`."""
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.report import inspection_report
+
+        inspection = store.step(location_of(self.scores), Inspection)
+        step = inspection_report(store, inspection, self.settings)
+        return output(step, report=store.folder.locate(step.page))
+
+
+class InspectionGateOperator(AuditGateOperator):
+    """The audit's gate, for the output of `InspectionReportOperator`."""
+
+    def facts(self, store: Store, report: Report) -> Output:
+        return store.step(report.scores, Inspection).facts(store.folder)

@@ -1,0 +1,58 @@
+"""Watches a folder from Airflow's triggerer."""
+
+from __future__ import annotations
+
+import asyncio
+import hashlib
+from collections.abc import AsyncIterator
+from typing import Any
+
+from airflow.triggers.base import BaseEventTrigger, TriggerEvent
+
+from lvad_ops.errors import LvadOpsError
+from lvad_ops.images.listing import list_files
+from lvad_ops.operators.base import open_folder
+
+
+class FolderChangedTrigger(BaseEventTrigger):
+    """Fires when a folder's images differ from those at its last event. It only lists them.
+
+    :param asset: unused but for keeping triggers apart, as Airflow merges equal ones.
+    """
+
+    def __init__(self, asset: str, source: str, conn_id: str | None, poll_seconds: float) -> None:
+        super().__init__()
+        self.asset = asset
+        self.source = source
+        self.conn_id = conn_id
+        self.poll_seconds = poll_seconds
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {
+            key: getattr(self, key) for key in ("asset", "source", "conn_id", "poll_seconds")
+        }
+        return f"{__name__}.{type(self).__name__}", arguments
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        state = self.asset_state_store
+        assert state is not None, "This trigger only works in an AssetWatcher."
+        while True:
+            digest = await asyncio.to_thread(self._digest)
+            if digest is not None and digest != await state.aget("digest"):
+                # In this order, a crash repeats an event instead of losing it.
+                yield TriggerEvent({"digest": digest})
+                await state.aset("digest", digest)
+            await asyncio.sleep(self.poll_seconds)
+
+    def _digest(self) -> str | None:
+        """A sum, so that the listing's order does not matter. None while there is no image."""
+        total = 0
+        try:
+            for found in list_files(open_folder(self.source, self.conn_id)):
+                if found.status == "ok":
+                    entry = ascii((found.path, found.fingerprint)).encode()
+                    total += int.from_bytes(hashlib.sha256(entry).digest()[:16])
+        except (LvadOpsError, OSError) as error:
+            self.log.warning("Cannot list %s: %s", self.source, error)
+            return None
+        return f"{total:x}" if total else None

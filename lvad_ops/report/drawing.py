@@ -1,0 +1,51 @@
+"""Pictures made for people to look at."""
+
+from __future__ import annotations
+
+import io
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+from PIL import Image, ImageDraw
+
+if TYPE_CHECKING:
+    from lvad_ops.methods.cutpaste import Images, Sample
+
+_SHEET_COLUMNS, _SHEET_SAMPLES, _TILE_WIDTH = 6, 24, 256
+_BOX_MARGIN = 5
+# Heat, where good parts seldom pass 1, and its red, green, blue and opacity.
+_HEAT = {0.6: (255, 220, 0, 0), 1.0: (255, 190, 0, 110), 1.6: (235, 20, 20, 170)}
+
+
+def contact_sheet(images: Images, samples: Sequence[Sample]) -> bytes:
+    """A JPEG of the first samples, each with a frame that stands clear of its patch."""
+    shown = samples[:_SHEET_SAMPLES]
+    width, height = _TILE_WIDTH, round(_TILE_WIDTH * images.shape[1] / images.shape[2])
+    rows = math.ceil(len(shown) / _SHEET_COLUMNS)
+    sheet = Image.new("RGB", (_SHEET_COLUMNS * (width + 2), rows * (height + 2)), "white")
+    for number, sample in enumerate(shown):
+        tile = Image.fromarray(sample.render(images))
+        near = (sample.left - _BOX_MARGIN, sample.top - _BOX_MARGIN)
+        far = (sample.left + sample.width + _BOX_MARGIN, sample.top + sample.height + _BOX_MARGIN)
+        ImageDraw.Draw(tile).rectangle([near, far], outline="red")
+        row, column = divmod(number, _SHEET_COLUMNS)
+        sheet.paste(tile.resize((width, height)), (column * (width + 2), row * (height + 2)))
+    return _encoded(sheet, "JPEG")
+
+
+def heat_overlay(heatmap: ArrayLike) -> bytes:
+    """A translucent PNG to stretch over the image. One scale for all, so good parts stay clear."""
+    heat = np.asarray(heatmap)
+    channels = [
+        np.interp(heat, list(_HEAT), levels) for levels in zip(*_HEAT.values(), strict=True)
+    ]
+    return _encoded(Image.fromarray(np.dstack(channels).astype(np.uint8)), "PNG")
+
+
+def _encoded(image: Image.Image, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=90)
+    return buffer.getvalue()

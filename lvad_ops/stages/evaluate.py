@@ -1,0 +1,153 @@
+"""Compares a candidate with the live model, on the same held-out images."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from functools import partial
+
+import numpy as np
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+from lvad_ops.concurrency import batched
+from lvad_ops.detectors.detector import DefectDetector
+from lvad_ops.errors import InputError
+from lvad_ops.folder import Folder
+from lvad_ops.images.frames import to_frame
+from lvad_ops.methods import cutpaste
+from lvad_ops.methods.calibration import Calibration
+from lvad_ops.progress import Progress
+from lvad_ops.stages.pictures import Pixels, Row, decoded, load_frames
+from lvad_ops.stages.select import selected
+from lvad_ops.store.models import Models
+from lvad_ops.store.retrain import Evaluation, Metrics, Selection, Training
+from lvad_ops.store.store import Store
+
+# Fixed, so that no setting of a candidate's can make its own test easier.
+PSEUDO_DEFECTS = 240
+PSEUDO_DEFECT_SEED = 20_220_101
+# False alarms count against a candidate when its promise makes them this unlikely.
+IMPLAUSIBLE = 0.001
+
+_BATCH = 32
+# Each image as each detector sees it, and whether it is "good", a "defect" or "pseudo".
+Case = tuple[str, list[Pixels]]
+
+
+def evaluate(
+    store: Store, training: Training, source: Folder, validation: Folder | None
+) -> Evaluation:
+    selection = store.step(training.selection, Selection)
+    models = Models(store, store.run_of(training).name)
+    change = models.live_change()
+    paths = [training.model] + ([models.version(change.version).model] if change else [])
+    detectors = [DefectDetector.from_bytes(store.folder.read(path)) for path in paths]
+
+    labelled = selected(store, selection, "validation")
+    cases = _labelled_cases(labelled, validation, detectors) if validation else iter(())
+    kinds, scores = _score(cases, detectors, len(labelled))
+    if "defect" not in kinds:
+        held_out = selected(store, selection, "gate")
+        cases = _pseudo_cases(held_out, source, detectors)
+        more_kinds, more_scores = _score(cases, detectors, len(held_out) + PSEUDO_DEFECTS)
+        kinds, scores = kinds + more_kinds, scores + more_scores
+    if "good" not in kinds:
+        raise InputError(f"None of the good validation images in {validation} can be read.")
+    candidate, *others = (
+        _metrics(np.array(kinds), column, detector.threshold)
+        for column, detector in zip(np.array(scores).T, detectors, strict=True)
+    )
+
+    live = others[0] if others else None
+    step = Evaluation(
+        location=store.new_step(training.run_location, Evaluation),
+        version=models.register(training, selection, candidate).version,
+        digest=selection.digest,
+        against_change=change.number if change else 0,
+        live_version=change.version if change else None,
+        candidate=candidate,
+        live=live,
+        breaches=breaches(candidate, live, training.calibration, selection.settings.tolerance),
+    )
+    return store.commit(step)
+
+
+def breaches(
+    candidate: Metrics, live: Metrics | None, calibration: Calibration, tolerance: float
+) -> list[str]:
+    """A sentence for each way in which the candidate is worse."""
+    found = []
+    if live and candidate.ranking < live.ranking - tolerance:
+        defects = "labelled defects" if candidate.defects else "pseudo-defects"
+        found.append(
+            f"Its AUROC on {defects} is {candidate.ranking:.3f}, against the live model's "
+            f"{live.ranking:.3f}: lower by more than the tolerance of {tolerance:g}."
+        )
+    alarms, good = candidate.false_alarms, candidate.good_images
+    no_better = live is None or alarms > live.false_alarms
+    if no_better and calibration.chance_of(alarms, good) < IMPLAUSIBLE:
+        found.append(
+            f"It flags {alarms} of {good} held-out good images ({alarms / good:.0%}), though it "
+            f"promises {calibration.promised_rate:.1%}."
+        )
+    return found
+
+
+def _labelled_cases(
+    rows: list[Row], folder: Folder, detectors: list[DefectDetector]
+) -> Iterator[Case]:
+    streams = [
+        decoded(rows, folder, max(d.frame), partial(to_frame, size=d.frame)) for d in detectors
+    ]
+    for row, *views in zip(rows, *streams, strict=True):
+        if all(pixels is not None for _, pixels in views):
+            yield "defect" if row["defective"] else "good", [pixels for _, pixels in views]
+
+
+def _pseudo_cases(
+    rows: list[Row], source: Folder, detectors: list[DefectDetector]
+) -> Iterator[Case]:
+    # Pasted at the larger of the two frames: enlarging would blur what one detector sees.
+    size = max((detector.frame for detector in detectors), key=lambda frame: frame[0] * frame[1])
+    _, frames = load_frames(rows, source, size, "held-out")
+    try:
+        made = cutpaste.conditional(frames, PSEUDO_DEFECTS, PSEUDO_DEFECT_SEED)
+    except InputError:
+        # A few held-out images may have no similar pair, although the training images do.
+        made = cutpaste.plain(frames, PSEUDO_DEFECTS, PSEUDO_DEFECT_SEED)
+
+    def views(pixels: Pixels) -> list[Pixels]:
+        return [to_frame(Image.fromarray(pixels), detector.frame) for detector in detectors]
+
+    yield from (("good", views(frame)) for frame in frames)
+    yield from (("pseudo", views(sample.render(frames))) for sample in made.samples)
+
+
+def _score(
+    cases: Iterable[Case], detectors: list[DefectDetector], total: int
+) -> tuple[list[str], list[list[float]]]:
+    """Each case's kind, and its score by each detector."""
+    progress = Progress("Evaluating", total)
+    kinds, scores = [], []
+    for batch in batched(cases, _BATCH):
+        kinds += [kind for kind, _ in batch]
+        columns = [
+            detector.score_frames(np.stack([views[n] for _, views in batch]))[0]
+            for n, detector in enumerate(detectors)
+        ]
+        scores += np.array(columns).T.tolist()
+        progress.advance(len(batch))
+    return kinds, scores
+
+
+def _metrics(kinds: np.ndarray, scores: np.ndarray, threshold: float) -> Metrics:
+    good, defects = scores[kinds == "good"], scores[kinds == "defect"]
+    auroc = float(roc_auc_score(kinds != "good", scores))
+    return Metrics(
+        good_images=len(good),
+        false_alarms=int((good > threshold).sum()),
+        defects=len(defects),
+        auroc=auroc if len(defects) else None,
+        recall=float((defects > threshold).mean()) if len(defects) else None,
+        pseudo_auroc=None if len(defects) else auroc,
+    )

@@ -1,0 +1,76 @@
+"""Reads and decodes the images that a work table lists, on several threads and in order."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from lvad_ops.concurrency import READ_THREADS, threaded_map, usable_cores
+from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.folder import Folder
+from lvad_ops.images.decode import THUMBNAIL_SIDE, decode
+from lvad_ops.images.frames import Size, to_frame
+from lvad_ops.images.reading import read_image
+from lvad_ops.progress import Progress
+
+Row = dict[str, Any]
+Pixels = NDArray[np.uint8]
+
+
+def decoded(
+    work: Iterable[Row],
+    source: Folder,
+    side: int,
+    prepare: Callable[[Image.Image], Pixels],
+    thumbnail_side: int = THUMBNAIL_SIDE,
+) -> Iterator[tuple[Row, Pixels | None]]:
+    """For each item, the common columns of a cache part, and its pixels if it could be read."""
+
+    def decode_one(fetched: tuple[Row, bytes | UnreadableImage]) -> tuple[Row, Pixels | None]:
+        item, data = fetched
+        row = {"image_id": item["image_id"], "passing": False}
+        if isinstance(data, UnreadableImage):
+            return {**row, "error": str(data), "passing": True}, None
+        try:
+            picture = decode(data, side=side, bit_depth=item["bit_depth"])
+        except UnreadableImage as error:
+            return {**row, "error": str(error)}, None
+        thumbnail = picture.thumbnail(thumbnail_side)
+        row.update(width=picture.width, height=picture.height, thumbnail=thumbnail)
+        return row, prepare(picture.image)
+
+    fetched = threaded_map(partial(_fetch, source), work, threads=READ_THREADS, ahead=READ_THREADS)
+    return threaded_map(decode_one, fetched, threads=usable_cores())
+
+
+def load_frames(
+    work: list[Row], source: Folder, size: Size, purpose: str
+) -> tuple[list[str], Pixels]:
+    """The ids and pixels (n, height, width, 3) of the items that can still be read."""
+    progress = Progress(f"Reading the {purpose} images", len(work))
+    ids, frames = [], np.empty((len(work), size[1], size[0], 3), np.uint8)
+    for row, pixels in decoded(work, source, max(size), partial(to_frame, size=size)):
+        if pixels is not None:
+            frames[len(ids)] = pixels
+            ids.append(row["image_id"])
+        progress.advance()
+    if 2 * len(ids) < len(work):
+        raise InputError(
+            f"Most {purpose} images in {source} have changed or gone since the audit. Audit again."
+        )
+    return ids, frames[: len(ids)]
+
+
+def _fetch(source: Folder, item: Row) -> tuple[Row, bytes | UnreadableImage]:
+    for path in item["paths"]:
+        try:
+            return item, read_image(source, os.fsdecode(path), item["content_id"])
+        except UnreadableImage as error:
+            failure = error
+    return item, failure

@@ -1,0 +1,24 @@
+"""Makes a candidate that passed the gate the live model."""
+
+from __future__ import annotations
+
+from lvad_ops.errors import InputError
+from lvad_ops.store.models import Models
+from lvad_ops.store.retrain import Evaluation, Promotion
+from lvad_ops.store.store import Store
+
+
+def promote(store: Store, evaluation: Evaluation) -> Promotion:
+    """Fails if the live model has changed since the comparison, which would then mean nothing."""
+    if not evaluation.accepted:
+        raise InputError(f"{evaluation.version} was refused. {' '.join(evaluation.breaches)}")
+    run = store.run_of(evaluation)
+    Models(store, run.name).make_live(
+        evaluation.version,
+        after=evaluation.against_change,
+        reason="promotion",
+        by=f"{run.origin.dag_id} {run.origin.run_id}",
+    )
+    location = store.new_step(run.location, Promotion)
+    step = Promotion(location=location, evaluation=evaluation.location, version=evaluation.version)
+    return store.commit(step)

@@ -1,0 +1,155 @@
+"""Chooses a retraining's images from the last accepted audit, and gives each its role."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+from collections import Counter
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from lvad_ops.errors import InputError, NothingToDo
+from lvad_ops.folder import Folder, shown
+from lvad_ops.images.frames import frame_size
+from lvad_ops.methods import holdout
+from lvad_ops.methods.calibration import images_needed
+from lvad_ops.methods.copies import are_copies
+from lvad_ops.methods.cutpaste import small_grey
+from lvad_ops.methods.ssim import Grey
+from lvad_ops.settings import RetrainSettings, ScanSettings
+from lvad_ops.stages.pictures import Row, decoded
+from lvad_ops.stages.plan import file_digest
+from lvad_ops.stages.scan import scan
+from lvad_ops.stages.training_set import line_up_good_images, validation_images
+from lvad_ops.store.audit import FILES, INDEX, RESULTS, Fit, Report, Scan, Scores, Verdict
+from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.models import Models
+from lvad_ops.store.records import Origin
+from lvad_ops.store.retrain import SELECTED, Evaluation, Selection
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace, read_batches, to_batches, write_batches
+
+MOST_HELD_OUT = {"calibration": 400, "gate": 200}
+
+
+def select(
+    store: Store, name: str, origin: Origin, settings: RetrainSettings, validation: Folder | None
+) -> Selection:
+    """An asset event is only a wake-up: what to train on is read from the store."""
+    verdict = next((v for v in store.steps(name, "audit", Verdict) if v.accepted), None)
+    if verdict is None:
+        raise InputError(
+            f"No audit of {name} has passed its gate, so there is nothing to train on."
+        )
+    scores = store.step(store.step(verdict.report, Report).scores, Scores)
+    fit = store.step(scores.fit, Fit)
+    scanned = store.step(fit.scan, Scan)
+    run, models = store.start_run(name, "retrain", origin), Models(store, name)
+
+    with Workspace() as db:
+        db.load_file("files", FILES, store.folder, scanned.files)
+        db.load_file("results", RESULTS, store.folder, scores.results)
+        db.load_file("images", INDEX, store.folder, fit.index)
+        labelled: list[Row] = []
+        if validation is None:
+            db.load("validation", FILES, [])
+        else:
+            at_training_depth = ScanSettings(bit_depth=scanned.bit_depth)
+            found = scan(store, run, validation, at_training_depth)
+            db.load_file("validation", FILES, store.folder, found.files)
+            labelled = validation_images(db, str(validation), settings.label)
+        label, unfit = line_up_good_images(db, shown(scanned.source), settings.label)
+        good = _assign_roles(db, store, models, settings)
+
+    features = FeatureCache(store, fit.cache_key)
+    kept = _without_copies(good, features, labelled, validation)
+    chosen = kept + labelled
+    step = Selection(
+        location=store.new_step(run.location, Selection),
+        audit=verdict.location,
+        source=scanned.source,
+        validation=validation.url if validation else None,
+        label=label,
+        bit_depth=scanned.bit_depth,
+        frame=frame_size([(row["width"], row["height"]) for row in kept], settings.image_size),
+        settings=settings,
+        roles=Counter(row["role"] for row in chosen),
+        left_out=unfit + len(good) - len(kept),
+        digest=_digest(chosen, settings),
+    )
+    last = next(store.steps(name, "retrain", Evaluation), None)
+    if last and last.digest == step.digest and (models.live_change() or not last.accepted):
+        raise NothingToDo(
+            f"The images and settings are those that {last.version} was trained with."
+        )
+    write_batches(store.folder, step.images, SELECTED, to_batches(chosen, SELECTED))
+    return store.commit(step)
+
+
+def selected(store: Store, selection: Selection, role: str) -> list[Row]:
+    batches = read_batches(store.folder, selection.images)
+    return [row for batch in batches for row in batch.to_pylist() if row["role"] == role]
+
+
+def _assign_roles(
+    db: Workspace, store: Store, models: Models, settings: RetrainSettings
+) -> list[Row]:
+    """The rows of `good` with their roles, up to each role's limit, in hash order."""
+    most = {**MOST_HELD_OUT, "train": settings.max_train_images}
+    recorded = models.held_out()
+    rows: list[Row] = []
+    taken: Counter[str] = Counter()
+    for row in db.rows("FROM good ORDER BY image_id"):
+        role = recorded.get(row["content_id"]) or holdout.role_by_hash(row["content_id"])
+        taken[role] += 1
+        if taken[role] <= most[role]:
+            rows.append({**row, "role": role, "defective": False})
+
+    live = models.live()
+    trained = selected(store, store.step(live.selection, Selection), "train") if live else []
+    extra = holdout.top_up(
+        {row["content_id"]: row["role"] for row in rows},
+        images_needed(settings.false_alarm_rate),
+        {row["content_id"] for row in trained},
+    )
+    models.hold_out(extra)
+    return [{**row, "role": extra.get(row["content_id"], row["role"])} for row in rows]
+
+
+def _without_copies(
+    good: list[Row], features: FeatureCache, labelled: list[Row], validation: Folder | None
+) -> list[Row]:
+    """Drop re-saved copies: of validation images from all roles, of held-out ones from training."""
+    thumbnails = features.column("thumbnail", [(row["part"], row["row"]) for row in good])
+    greys = _greys([thumbnails[row["part"], row["row"]] for row in good])
+    dropped = np.zeros(len(good), bool)
+    if validation is not None:
+        pictures = decoded(labelled, validation, 224, lambda _: np.empty(0, np.uint8))
+        dropped = are_copies(
+            greys, _greys([row["thumbnail"] for row, p in pictures if p is not None])
+        )
+    trains = np.array([row["role"] == "train" for row in good])
+    dropped |= trains & are_copies(greys, greys[~trains])
+    kept = [row for row, drop in zip(good, dropped, strict=True) if not drop]
+    roles = Counter(row["role"] for row in kept)
+    if min(roles["train"] - 1, roles["calibration"], roles["gate"]) < 1:
+        raise InputError(
+            f"Too few good images are left once {dropped.sum()} copies of held-out and validation "
+            "images are taken out. Add more good images."
+        )
+    return kept
+
+
+def _greys(thumbnails: list[bytes]) -> Grey:
+    return np.array([small_grey(Image.open(io.BytesIO(jpeg))) for jpeg in thumbnails], np.float32)
+
+
+def _digest(chosen: list[Row], settings: RetrainSettings) -> str:
+    shaping: list[Any] = [
+        settings.model_dump_json(exclude={"weights"}),
+        settings.weights and file_digest(settings.weights),
+        [(row["image_id"], row["role"], row["defective"]) for row in chosen],
+    ]
+    return hashlib.sha256(repr(shaping).encode()).hexdigest()

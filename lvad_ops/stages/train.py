@@ -1,0 +1,45 @@
+"""Trains a detector on pseudo-defects, and sets its threshold on images that it has not seen."""
+
+from __future__ import annotations
+
+import hashlib
+
+from lvad_ops.detectors.detector import DefectDetector
+from lvad_ops.folder import Folder
+from lvad_ops.stages.cutpaste import stored_samples
+from lvad_ops.stages.pictures import load_frames
+from lvad_ops.stages.select import selected
+from lvad_ops.store.checkpoints import StoredCheckpoints
+from lvad_ops.store.retrain import PseudoDefects, Selection, Training
+from lvad_ops.store.store import Store
+
+
+def train(store: Store, pseudo_defects: PseudoDefects, source: Folder) -> Training:
+    """Any later attempt on the same images, samples and settings resumes this one."""
+    selection = store.step(pseudo_defects.selection, Selection)
+    ids, frames = load_frames(
+        selected(store, selection, "train"), source, selection.frame, "training"
+    )
+    _, held_out = load_frames(
+        selected(store, selection, "calibration"), source, selection.frame, "calibration"
+    )
+    samples = stored_samples(store, pseudo_defects, ids)
+    key = hashlib.sha256(repr([selection.digest, ids, samples]).encode()).hexdigest()
+    checkpoints = StoredCheckpoints(store, key)
+
+    detector, losses = DefectDetector.from_samples(
+        frames, samples, held_out, selection.settings, selection.bit_depth, checkpoints
+    )
+    model = detector.to_bytes()
+    step = Training(
+        location=store.new_step(selection.run_location, Training),
+        selection=selection.location,
+        samples=pseudo_defects.location,
+        model_digest=hashlib.sha256(model).hexdigest(),
+        calibration=detector.calibration,
+        losses=losses,
+    )
+    store.folder.write(step.model, model)
+    store.commit(step)
+    checkpoints.clear()
+    return step

@@ -1,0 +1,150 @@
+"""Model versions, the live one, and who is held out. Records are only ever added."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime
+from typing import Literal, cast
+
+from lvad_ops.errors import InputError
+from lvad_ops.methods.calibration import Calibration
+from lvad_ops.methods.holdout import Role
+from lvad_ops.settings import RetrainSettings, check_name
+from lvad_ops.store.records import Record
+from lvad_ops.store.retrain import Metrics, Selection, Training
+from lvad_ops.store.store import Store
+
+
+class Version(Record):
+    version: str
+    created: datetime
+    model: str
+    model_digest: str
+    # The steps that hold its images and its pseudo-defects.
+    selection: str
+    samples: str
+    images: dict[str, int]
+    bit_depth: int | None
+    settings: RetrainSettings
+    calibration: Calibration
+    metrics: Metrics
+
+
+class Change(Record):
+    """Makes a version live. The change with the highest number stands."""
+
+    number: int
+    version: str
+    reason: Literal["promotion", "rollback"]
+    by: str
+    at: datetime
+
+
+def model_names(store: Store) -> list[str]:
+    return [name for name in store.folder.names("models") if Models(store, name).versions()]
+
+
+class Models:
+    """The versions of one name's model."""
+
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._folder, self.name = store, store.folder, name
+        self._root = f"models/{check_name(name)}"
+
+    def versions(self) -> list[Version]:
+        """Oldest first."""
+        return [self.version(f"v{number}") for number in self._numbers("versions")]
+
+    def version(self, version: str) -> Version:
+        number = re.fullmatch(r"v?([0-9]{1,9})", version)
+        if not number or not self._folder.exists(path := self._path("versions", int(number[1]))):
+            raise InputError(f"{self.name} has no version {version}.")
+        return self._store.read_record(path, Version)
+
+    def register(self, training: Training, selection: Selection, metrics: Metrics) -> Version:
+        """Give a trained model the next version, or the one that it already has."""
+        while True:
+            known = self.versions()
+            if existing := [version for version in known if version.model == training.model]:
+                return existing[0]
+            version = Version(
+                version=f"v{len(known) + 1}",
+                created=datetime.now(UTC),
+                model=training.model,
+                model_digest=training.model_digest,
+                selection=selection.location,
+                samples=training.samples,
+                images=selection.roles,
+                bit_depth=selection.bit_depth,
+                settings=selection.settings,
+                calibration=training.calibration,
+                metrics=metrics,
+            )
+            if self._folder.create(self._path("versions", len(known) + 1), version.to_bytes()):
+                return version
+
+    def changes(self) -> list[Change]:
+        return [self._change(number) for number in self._numbers("live")]
+
+    def live_change(self) -> Change | None:
+        numbers = self._numbers("live")
+        return self._change(numbers[-1]) if numbers else None
+
+    def live(self) -> Version | None:
+        change = self.live_change()
+        return self.version(change.version) if change else None
+
+    def make_live(
+        self, version: str, *, after: int, reason: Literal["promotion", "rollback"], by: str
+    ) -> Change:
+        """Succeeds only if change number `after` is still the last, so that none is overridden."""
+        change = Change(
+            number=after + 1, version=version, reason=reason, by=by, at=datetime.now(UTC)
+        )
+        self._folder.create(self._path("live", change.number), change.to_bytes())
+        standing = self.live_change()
+        assert standing is not None
+        if standing.version != version:
+            raise InputError(
+                f"{version} was not made live: {standing.version} went live in the meantime."
+            )
+        return standing
+
+    def roll_back(self, by: str, to: str | None = None) -> Change:
+        """To the version named, or else to the newest older one that has been live."""
+        changes = self.changes()
+        if to is None:
+            if not changes:
+                raise InputError(f"{self.name} has no live model.")
+            now = _number(changes[-1].version)
+            older = [change.version for change in changes if _number(change.version) < now]
+            if not older:
+                raise InputError(f"No version of {self.name} before v{now} has been live.")
+            to = max(older, key=_number)
+        return self.make_live(
+            self.version(to).version, after=len(changes), reason="rollback", by=by
+        )
+
+    def held_out(self) -> dict[str, Role]:
+        """Images that are held out although their hash would have them train."""
+        entries = (name.split(".") for name in self._folder.names(f"{self._root}/held-out"))
+        return {content_id: cast(Role, role) for content_id, role in entries}
+
+    def hold_out(self, roles: Mapping[str, Role]) -> None:
+        for content_id, role in roles.items():
+            self._folder.create(f"{self._root}/held-out/{content_id}.{role}", b"")
+
+    def _change(self, number: int) -> Change:
+        return self._store.read_record(self._path("live", number), Change)
+
+    def _numbers(self, kind: str) -> list[int]:
+        names = self._folder.names(f"{self._root}/{kind}")
+        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name))
+
+    def _path(self, kind: str, number: int) -> str:
+        return f"{self._root}/{kind}/{number:06}.json"
+
+
+def _number(version: str) -> int:
+    return int(version.removeprefix("v"))

@@ -1,0 +1,118 @@
+"""A cache of what one decode of each image yielded, in Parquet parts that never change."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.errors import Unavailable
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace, to_batches, write_batches
+
+log = logging.getLogger(__name__)
+
+COMMON_FIELDS = (
+    ("image_id", pa.string()),
+    ("error", pa.string()),
+    # The error was about a file, not its content, and holds only for the run that met it.
+    ("passing", pa.bool_()),
+    ("width", pa.int32()),
+    ("height", pa.int32()),
+    ("thumbnail", pa.binary()),
+)
+# Small, so that one image can be fetched without reading much else.
+_ROW_GROUP = 128
+
+
+class DamagedPart(Exception):
+    pass
+
+
+class PartCache:
+    schema: ClassVar[pa.Schema]
+    # The light columns, which are read for every image in the cache.
+    catalogued: ClassVar[tuple[str, ...]] = ("image_id", "error", "passing", "width", "height")
+
+    def __init__(self, store: Store, root: str) -> None:
+        self._store, self._folder, self._root = store, store.folder, root
+
+    def write(self, part: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        write_batches(
+            self._folder, self._path(part), self.schema, to_batches(rows, self.schema, _ROW_GROUP)
+        )
+
+    def images_in(self, part: str) -> int | None:
+        """How many images a part holds without an error; None if it is not there."""
+        with suppress(FileNotFoundError, DamagedPart):
+            return int(self._read(part, ["error"])["error"].null_count)
+        return None
+
+    def load_catalogue(self, db: Workspace) -> None:
+        """Make the table `cached`: which part and row hold each image. An image may repeat."""
+
+        def entries(part: str) -> list[pa.RecordBatch]:
+            try:
+                table = self._read(part, list(self.catalogued))
+            except (DamagedPart, FileNotFoundError):
+                return []
+            table = table.append_column("part", pa.repeat(part, len(table)))
+            return list(table.append_column("row", [np.arange(len(table))]).to_batches())
+
+        names = self._folder.names(self._root)
+        parts = [name.removesuffix(".parquet") for name in names if name.endswith(".parquet")]
+        found = threaded_map(entries, parts, threads=READ_THREADS)
+        place = [("part", pa.string()), ("row", pa.int32())]
+        schema = pa.schema([*map(self.schema.field, self.catalogued), *place])
+        db.load("cached", schema, (batch for batches in found for batch in batches))
+
+    def column(self, name: str, places: Iterable[tuple[str, int]]) -> dict[tuple[str, int], Any]:
+        """Values by part and row."""
+        rows_in = defaultdict(list)
+        for part, row in places:
+            rows_in[part].append(row)
+
+        def fetch(part: str) -> dict[tuple[str, int], Any]:
+            column = self._needed(part, name)
+            return {(part, row): column[row].as_py() for row in rows_in[part]}
+
+        fetched = threaded_map(fetch, rows_in, threads=READ_THREADS)
+        return {place: value for group in fetched for place, value in group.items()}
+
+    def _needed(self, part: str, column: str) -> pa.ChunkedArray:
+        try:
+            return self._read(part, [column])[column]
+        except (DamagedPart, FileNotFoundError) as error:
+            raise Unavailable(
+                f"The cache file {self._folder.locate(self._path(part))} is damaged or gone. "
+                "The next run will rebuild it."
+            ) from error
+
+    def _read(self, part: str, columns: list[str]) -> pa.Table:
+        """A damaged part is deleted, so that its images count as not cached."""
+
+        path = self._path(part)
+        with suppress(pa.ArrowException, OSError), self._folder.open(path) as file:
+            return _parse(file, columns)
+        # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.
+        whole = pa.BufferReader(self._folder.read(path))
+        try:
+            return _parse(whole, columns)
+        except (pa.ArrowInvalid, OSError) as error:
+            log.warning("Deleting the damaged cache file %s: %s", path, error)
+            self._folder.delete(path)
+            raise DamagedPart(part) from error
+
+    def _path(self, part: str) -> str:
+        return f"{self._root}/{part}.parquet"
+
+
+def _parse(file: Any, columns: list[str]) -> pa.Table:
+    return pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
