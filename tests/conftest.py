@@ -27,3 +27,9 @@ def tiny(tmp_path_factory):
     weights = tmp_path_factory.mktemp("weights") / "tiny.safetensors"
     save_file(timm.create_model("test_resnet", zero_init_last=False).state_dict(), weights)
     return {"backbone": "test_resnet", "weights": weights, "image_size": 32}
+
+
+@pytest.fixture(scope="session")
+def small(tiny):
+    """Settings that train a detector on the tiny network in a second."""
+    return {**tiny, "image_size": 64, "samples": 60, "steps": 60}

@@ -5,6 +5,8 @@ import io
 import numpy as np
 from PIL import Image
 
+from lvad_ops.samples.parts import draw_part
+
 
 def noisy(colour, seed, size=(48, 48)):
     noise = np.random.default_rng(seed).normal(0, 12, (size[1], size[0], 3))
@@ -21,6 +23,16 @@ def green(seed):
 
 def blue(seed):
     return noisy((30, 60, 220), seed)
+
+
+def part(seed):
+    return draw_part(seed, side=96)
+
+
+def broken_part(seed):
+    image = part(1000 + seed)
+    image.paste("red", (20, 30, 44, 54))
+    return image
 
 
 def encoded(image, kind="PNG", **options):

@@ -132,8 +132,9 @@ class TrainingResult:
                     version.calibration, version.settings.false_alarm_rate
                 ),
                 "Candidate": wording.metrics(compared.candidate),
-                "Against": compared.live
-                and f"{compared.live_version}: {wording.metrics(compared.live)}",
+                "Against": f"{compared.live_version}: {wording.metrics(compared.live)}"
+                if compared.live
+                else None,
                 "Live": facts["live_version"] or "none",
                 "Samples": facts["contact_sheet"],
                 "Model": facts["model"],

@@ -62,7 +62,9 @@ class Judge(nn.Module):
 
     def forward(self, difference: Tensor) -> Tensor:
         logit, distance = ((self.evidence(difference) - self.usual) / self.deviation).T
-        return logit + DISTANCE_WEIGHT * distance
+        # Far from what it was trained on, the MLP may say anything. It must not veto the distance.
+        heat: Tensor = logit.clamp(min=0) + DISTANCE_WEIGHT * distance
+        return heat
 
 
 class PatchScorer(Scorer):

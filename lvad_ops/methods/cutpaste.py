@@ -131,7 +131,7 @@ def plain(images: Images, count: int, seed: int) -> Samples:
 
 
 def small_grey(image: Image.Image) -> Grey:
-    return np.asarray(image.convert("F").resize((PAIR_SIDE, PAIR_SIDE), Image.Resampling.BOX))
+    return np.asarray(image.convert("F").resize((PAIR_SIDE, PAIR_SIDE), Image.Resampling.BILINEAR))
 
 
 def _similar_pairs(

@@ -21,7 +21,7 @@ class FolderChangedTrigger(BaseEventTrigger):
     """
 
     def __init__(self, asset: str, source: str, conn_id: str | None, poll_seconds: float) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.asset = asset
         self.source = source
         self.conn_id = conn_id

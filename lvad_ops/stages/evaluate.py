@@ -44,8 +44,12 @@ def evaluate(
     detectors = [DefectDetector.from_bytes(store.folder.read(path)) for path in paths]
 
     labelled = selected(store, selection, "validation")
-    cases = _labelled_cases(labelled, validation, detectors) if validation else iter(())
-    kinds, scores = _score(cases, detectors, len(labelled))
+    kinds: list[str] = []
+    scores: list[list[float]] = []
+    if validation:
+        kinds, scores = _score(
+            _labelled_cases(labelled, validation, detectors), detectors, len(labelled)
+        )
     if "defect" not in kinds:
         held_out = selected(store, selection, "gate")
         cases = _pseudo_cases(held_out, source, detectors)

@@ -54,7 +54,8 @@ def load_frames(
 ) -> tuple[list[str], Pixels]:
     """The ids and pixels (n, height, width, 3) of the items that can still be read."""
     progress = Progress(f"Reading the {purpose} images", len(work))
-    ids, frames = [], np.empty((len(work), size[1], size[0], 3), np.uint8)
+    ids: list[str] = []
+    frames = np.empty((len(work), size[1], size[0], 3), np.uint8)
     for row, pixels in decoded(work, source, max(size), partial(to_frame, size=size)):
         if pixels is not None:
             frames[len(ids)] = pixels

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.airflow.harness import BIN, ROOT, query, run
-from tests.pictures import blue, many, put, red
+from tests.pictures import blue, broken_part, many, part, put, red
 
 
 @pytest.fixture(scope="module")
@@ -18,10 +18,13 @@ def home(tmp_path_factory):
 
 @pytest.fixture
 def audit(home, tiny):
-    flags = [part for k, v in tiny.items() for part in ("--" + k.replace("_", "-"), v)]
     return lambda *arguments, **options: run(
-        BIN / "lvad-ops", "audit", *flags, "--home", home, *arguments, **options
+        BIN / "lvad-ops", "audit", *as_flags(tiny), "--home", home, *arguments, **options
     )
+
+
+def as_flags(settings):
+    return [word for k, v in settings.items() for word in ("--" + k.replace("_", "-"), v)]
 
 
 def asset_events(home):
@@ -100,6 +103,7 @@ def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
 
     assert done.returncode == 0, done.stderr
     assert "Flagged 10 of the 10 planted strangers, and 0 of the other images." in done.stdout
+    assert "Flagged 9 of the 9 planted defects" in done.stdout
 
 
 def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):
@@ -107,3 +111,34 @@ def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):
 
     assert done.returncode == 1
     assert "Choose another folder with --home" in done.stderr
+
+
+def test_train_inspect_retrain_and_roll_back(audit, home, small, tmp_path):
+    def command(*arguments, status=0):
+        done = run(BIN / "lvad-ops", *arguments, "--home", home, "--json")
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    good = put(tmp_path / "good", many("", part, 30))
+    incoming = put(tmp_path / "incoming", many("", broken_part, 2) | {"empty.png": b""})
+    assert "lvad-ops train" in command("inspect", incoming, status=1)["error"]
+    # Training audits with the settings of the last audit, and so with the tiny backbone.
+    assert audit(good).returncode == 0
+    train = ("train", good, *as_flags(small))
+
+    first = command(*train)
+    assert (first["version"], first["promoted"]) == ("v1", True)
+    assert first["promised_rate"] > 0.05
+    unchanged = command(*train)
+    assert (unchanged["version"], unchanged["trained"], unchanged["promoted"]) == (
+        "v1",
+        False,
+        False,
+    )
+    assert command(*train, "--seed", "1", "--tolerance", "1")["live_version"] == "v2"
+
+    assert command("rollback")["live_version"] == "v1"
+    assert [v["version"] for v in command("versions")["versions"]] == ["v1", "v2"]
+    found = command("inspect", incoming, "--max-flagged-share", "0.5", status=3)
+    assert [found[key] for key in ("version", "images", "flagged", "unreadable")] == ["v1", 2, 2, 1]
+    assert Path(found["report"]).is_file()

@@ -4,13 +4,14 @@ import json
 import shutil
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 
 from lvad_ops.errors import InputError
 from tests.airflow.harness import ROOT, Airflow, run
-from tests.pictures import blue, many, put, red
+from tests.pictures import blue, broken_part, many, part, put, red
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +108,57 @@ def test_a_source_with_no_fixed_place_or_with_a_secret_is_refused_at_parse_time(
 
     with pytest.raises(InputError):
         audit_dag(source, name=name)
+
+
+def test_new_files_are_audited_trained_on_promoted_and_inspected(tmp_path, tiny, small):
+    airflow, good = Airflow(tmp_path / "airflow"), tmp_path / "good"
+    incoming = put(tmp_path / "incoming", many("", broken_part, 2))
+    (airflow.dags / "loop.py").write_text(f"""
+# airflow
+from pathlib import PosixPath
+from lvad_ops import AuditSettings, RetrainSettings
+from lvad_ops import audit_dag, files_asset, inspect_dag, retrain_dag
+
+good = {str(good)!r}
+new_files = files_asset(good, poll_seconds=1)
+audit_dag(good, name="set", schedule=new_files, settings=AuditSettings(**{tiny!r}))
+retrain_dag("set", settings=RetrainSettings(**{small!r}))
+inspect_dag({str(incoming)!r}, name="set", poll_seconds=1)
+""")
+
+    def events(asset):
+        sql = """SELECT e.extra FROM asset_event e JOIN asset a ON a.id = asset_id
+                 WHERE name LIKE ? ORDER BY e.id"""
+        return [json.loads(extra) for (extra,) in airflow.query(sql, f"lvad-ops/{asset}")]
+
+    with airflow.serving("triggerer --skip-serve-logs"):
+        # With no model yet, the first inspection skips.
+        assert airflow.wait_until(lambda: airflow.finished_runs("lvad_inspect_set")) == ["success"]
+        assert events("set/inspected") == []
+
+        put(tmp_path / "arriving", many("", part, 30)).rename(good)
+        (first,) = airflow.wait_until(lambda: events("set/inspected"))
+        assert (first["version"], first["flagged"], first["scored"]) == ("v1", 2, 2)
+
+        put(tmp_path, {"late.png": broken_part(5)})
+        (tmp_path / "late.png").rename(incoming / "late.png")
+        (second,) = airflow.wait_until(lambda: events("set/inspected")[1:])
+
+    assert (second["images"], second["scored"]) == (3, 1)
+    assert [event["version"] for event in events("set/model")] == ["v1"]
+    assert airflow.finished_runs("lvad_retrain_set") == ["success"]
+    assert len(events("files/good-%")) == 1
+
+
+def test_approval_stands_between_the_gate_and_promotion_and_shows_the_figures():
+    from lvad_ops import retrain_dag
+
+    dag = retrain_dag("set", approval=True)
+    metrics = {"auroc": 0.98765, "pseudo_auroc": None, "false_alarms": 1, "good_images": 20}
+    facts = {"version": "v1", "candidate": metrics, "live_version": None, "live": None}
+    body = dag.get_template_env().from_string(dag.get_task("approve").body)
+
+    assert dag.get_task("approve").upstream_task_ids == {"evaluate"}
+    assert "approve" in dag.get_task("promote").upstream_task_ids
+    rendered = body.render(ti=SimpleNamespace(xcom_pull=lambda task_ids: facts))
+    assert rendered.split("--- |\n")[1].strip() == "| Candidate | v1 | 0.988 |  | 1 of 20 |"

@@ -4,21 +4,28 @@ import pyarrow.parquet as pq
 import pytest
 
 from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings
+from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
+from lvad_ops.stages.cutpaste import cutpaste
+from lvad_ops.stages.evaluate import evaluate
 from lvad_ops.stages.extract import extract
 from lvad_ops.stages.fit import fit
 from lvad_ops.stages.gate import gate
+from lvad_ops.stages.inspect import inspect
 from lvad_ops.stages.plan import plan
-from lvad_ops.stages.report import report
+from lvad_ops.stages.report import inspection_report, report
 from lvad_ops.stages.scan import scan
 from lvad_ops.stages.score import score
+from lvad_ops.stages.select import select
+from lvad_ops.stages.train import train
 from lvad_ops.store.audit import Scan, Summary, Verdict
 from lvad_ops.store.records import Origin
 from lvad_ops.store.store import Store
 
+ORIGIN = Origin(dag_id="dag", run_id="run")
+
 
 @dataclass
-class Audited:
+class Judged:
     scan: Scan
     summary: Summary
     verdict: Verdict
@@ -31,6 +38,20 @@ class Audited:
     @property
     def flagged(self):
         return {path for path, row in self.rows.items() if row["flagged"]}
+
+
+def judged(store, scanned, scores, page, settings):
+    with store.folder.open(scores.results) as file:
+        rows = pq.ParquetFile(file).read().to_pylist()
+    by_path = {row["path"]: row for row in rows}
+    assert len(by_path) == len(rows)
+    html = store.folder.read(page.page).decode()
+    return Judged(scanned, scores.summary, gate(store, page, settings), by_path, html)
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(Folder.at(tmp_path / "store"))
 
 
 @pytest.fixture
@@ -46,18 +67,45 @@ def audit(tmp_path, tiny):
     def run(source, *, store=tmp_path / "store", meanwhile=lambda *_: None, **overrides):
         settings, store = AuditSettings(**tiny | overrides), Store(Folder.at(store))
         source = source if isinstance(source, Folder) else Folder.at(source)
-        started = store.start_run("set", "audit", Origin(dag_id="dag", run_id="run"))
+        started = store.start_run("set", "audit", ORIGIN)
         scanned = scan(store, started, source, settings)
         planned = plan(store, scanned, settings)
         meanwhile(store, planned)
         shards = [extract(store, planned, shard, source) for shard in range(planned.shards)]
         scores = score(store, fit(store, shards, settings), settings)
-        page = report(store, scores, settings)
-        with store.folder.open(scores.results) as file:
-            rows = pq.ParquetFile(file).read().to_pylist()
-        by_path = {row["path"]: row for row in rows}
-        assert len(by_path) == len(rows)
-        html = store.folder.read(page.page).decode()
-        return Audited(scanned, scores.summary, gate(store, page, settings), by_path, html)
+        return judged(store, scanned, scores, report(store, scores, settings), settings)
+
+    return run
+
+
+@pytest.fixture
+def choose(store, small):
+    def run(validation=None, **overrides):
+        settings = RetrainSettings(**small | overrides)
+        return select(store, "set", ORIGIN, settings, validation and Folder.at(validation))
+
+    return run
+
+
+@pytest.fixture
+def candidate(store, choose):
+    """Trains on the last audit, up to the evaluation."""
+
+    def run(validation=None, **overrides):
+        selection = choose(validation, **overrides)
+        source = Folder.at(selection.source)
+        training = train(store, cutpaste(store, selection, source), source)
+        return evaluate(store, training, source, validation and Folder.at(validation))
+
+    return run
+
+
+@pytest.fixture
+def inspection(store):
+    def run(source, **overrides):
+        settings, source = InspectSettings(**overrides), Folder.at(source)
+        scanned = scan(store, store.start_run("set", "inspect", ORIGIN), source, settings)
+        step = inspect(store, scanned, source)
+        return judged(store, scanned, step, inspection_report(store, step, settings), settings)
 
     return run

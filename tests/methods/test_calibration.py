@@ -1,0 +1,87 @@
+import hashlib
+import io
+from collections import Counter
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+
+from lvad_ops.methods import holdout
+from lvad_ops.methods.calibration import calibrate, images_needed
+from lvad_ops.methods.copies import are_copies
+from lvad_ops.methods.cutpaste import small_grey
+from lvad_ops.methods.patch_memory import PatchMemory
+from lvad_ops.samples.parts import draw_part
+from tests.pictures import encoded
+
+
+@pytest.mark.parametrize(
+    ("count", "threshold", "promised"),
+    [(9, 9, 0.1), (19, 19, 0.05), (38, 38, 1 / 39), (99, 95, 0.05)],
+)
+def test_thresholds_worked_out_on_paper(count, threshold, promised):
+    calibration = calibrate(np.arange(1.0, count + 1), 0.05)
+
+    assert (calibration.threshold, calibration.promised_rate) == (threshold, promised)
+    assert images_needed(0.05) == 19
+
+
+def test_the_promise_holds_on_average():
+    rng = np.random.default_rng(0)
+    rates = [
+        (rng.normal(size=500) > calibrate(rng.normal(size=59), 0.05).threshold).mean()
+        for _ in range(300)
+    ]
+
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.006)
+
+
+def test_defects_among_the_good_do_not_lift_the_threshold():
+    good = np.random.default_rng(0).normal(size=45)
+
+    mixed = calibrate(np.concatenate([good, [9, 12, 30]]), 0.05)
+
+    assert (mixed.threshold, mixed.set_aside) == (calibrate(good, 0.05).threshold, 3)
+
+
+@given(count=st.integers(holdout.MIN_IMAGES, 200), seed=st.integers(0, 999))
+def test_every_role_is_filled_and_topping_up_again_adds_nothing(count, seed):
+    ids = [hashlib.sha256(f"{seed} {n}".encode()).hexdigest() for n in range(count)]
+    roles = {content: holdout.role_by_hash(content) for content in ids}
+
+    extra = holdout.top_up(roles, 19)
+
+    assert all(roles[content] == "train" for content in extra)
+    filled = Counter((roles | extra).values())
+    assert min(filled["gate"], filled["train"]) >= 2
+    assert filled["calibration"] >= min(19, count // 4)
+    assert holdout.top_up(roles | extra, 19) == {}
+
+
+def test_a_resaved_copy_is_one_and_another_part_is_not():
+    parts = [draw_part(seed) for seed in range(30)]
+    copy = Image.open(io.BytesIO(encoded(parts[4].resize((150, 150)), "JPEG", quality=80)))
+    originals = np.stack([small_grey(copy), small_grey(draw_part(99))])
+
+    assert np.flatnonzero(
+        are_copies(np.stack([small_grey(p) for p in parts]), originals)
+    ).tolist() == [4]
+
+
+@pytest.mark.parametrize("count", [30, 1500])
+def test_the_patch_memory_equals_a_full_search_outside_the_own_image(count):
+    generator = torch.Generator().manual_seed(0)
+    patches, owners = torch.randn(count, 8, generator=generator).half(), torch.arange(count) % 5
+    queries = patches[:20].float()
+    distances = torch.cdist(queries, patches.float())
+    memory = PatchMemory.build(patches, owners, generator)
+
+    expected = distances.masked_fill(owners[:20, None] == owners, torch.inf).min(dim=1).values
+
+    torch.testing.assert_close(
+        memory.differences(queries, owners[:20]).norm(dim=1), expected, atol=1e-3, rtol=0
+    )
+    assert memory.differences(queries).abs().max() == 0
