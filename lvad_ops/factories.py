@@ -130,6 +130,7 @@ def retrain_dag(
             validation=validation,
             validation_conn_id=validation_conn_id,
             settings=settings,
+            needs_approval=approval,
             **where,
         )
         paste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output, **reading)

@@ -91,11 +91,6 @@ def load_job(dag_file: str) -> Job:
     return parse_job(arguments.read_bytes(), str(arguments))
 
 
-def saved_audit_settings(dags: Path, name: str) -> AuditSettings:
-    """Those of the last `lvad-ops audit` of `name`, so that training cannot bypass its limits."""
+def saved_audit_settings(dags: Path, name: str) -> AuditSettings | None:
     saved = dags / f"audit_{name}.json"
-    return (
-        AuditJob.from_bytes(saved.read_bytes(), str(saved)).settings
-        if saved.exists()
-        else AuditSettings()
-    )
+    return AuditJob.from_bytes(saved.read_bytes(), str(saved)).settings if saved.exists() else None

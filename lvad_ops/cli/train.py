@@ -12,7 +12,7 @@ from lvad_ops.cli.home import Home
 from lvad_ops.cli.jobs import AuditJob, RetrainJob, saved_audit_settings
 from lvad_ops.folder import to_url
 from lvad_ops.report import wording
-from lvad_ops.settings import RetrainSettings, check_name, default_name
+from lvad_ops.settings import AuditSettings, RetrainSettings, check_name, default_name
 from lvad_ops.store.models import Models, Version
 from lvad_ops.store.retrain import Evaluation, Promotion, PseudoDefects, Selection
 from lvad_ops.store.store import Store
@@ -69,9 +69,7 @@ def train(
         )
     with terminal.failures_explained(as_json):
         place = Home.prepare(home)
-        audit_job = AuditJob(
-            name=job.name, source=source, settings=saved_audit_settings(place.dags, job.name)
-        )
+        audit_job = AuditJob(name=job.name, source=source, settings=_audit_settings(place, job))
         audited = run_audit(place, audit_job)
         if not audited.verdict.accepted:
             if as_json:
@@ -83,6 +81,16 @@ def train(
     else:
         result.say()
     terminal.refuse(result.evaluation.breaches)
+
+
+def _audit_settings(home: Home, job: RetrainJob) -> AuditSettings:
+    """Those of the last audit of this name, so that training cannot bypass its limits."""
+    if saved := saved_audit_settings(home.dags, job.name):
+        return saved
+    # Whoever gives a weights file may have no network to fetch the audit's own backbone.
+    if job.settings.weights:
+        return AuditSettings(backbone=job.settings.backbone, weights=job.settings.weights)
+    return AuditSettings()
 
 
 @dataclass(frozen=True)
@@ -111,6 +119,7 @@ class TrainingResult:
             "left_out": self.store.step(version.selection, Selection).left_out,
             "threshold": version.calibration.threshold,
             "promised_rate": version.calibration.promised_rate,
+            "worst_case_rate": version.calibration.worst_case_rate,
             "metrics": version.metrics.model_dump(),
             "model": self.store.folder.locate(version.model),
             "contact_sheet": self.store.folder.locate(samples.contact_sheet),

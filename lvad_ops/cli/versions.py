@@ -48,7 +48,7 @@ def rollback(
     to: Annotated[
         str | None,
         typer.Option(
-            help="Any version, such as v3.", show_default="the last older one that was live"
+            help="Any version, such as v3.", show_default="the one that the live model replaced"
         ),
     ] = None,
     name: options.ModelNameOption = None,
@@ -63,7 +63,9 @@ def rollback(
     if as_json:
         terminal.say_json({"name": models.name, "live_version": change.version})
     else:
-        terminal.say(f"{models.name} {change.version} is now live.")
+        terminal.say(
+            f"{models.name} {change.version} is now live. Inspect again to update results."
+        )
 
 
 def choose_model(store: Store, name: str | None, *, need_live: bool = True) -> Models:

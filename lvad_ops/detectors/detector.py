@@ -27,7 +27,8 @@ from lvad_ops.images.frames import Size, frame_size, to_frame
 from lvad_ops.images.reading import content_id
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import Calibration, calibrate, images_needed
-from lvad_ops.methods.cutpaste import Images, Sample, make_samples
+from lvad_ops.methods.copies import are_copies
+from lvad_ops.methods.cutpaste import Images, Sample, make_samples, small_grey
 from lvad_ops.progress import Progress
 from lvad_ops.settings import RetrainSettings
 from lvad_ops.store.models import Models
@@ -65,6 +66,7 @@ class DefectDetector:
         self._header, self._state = header, state
         self._scorer = _SCORERS[header.detector](header.backbone, state)
         self.frame, self.calibration = header.frame, header.calibration
+        self.bit_depth = header.bit_depth
         self.threshold = header.calibration.threshold
 
     @classmethod
@@ -95,6 +97,13 @@ class DefectDetector:
             np.stack([to_frame(read(path, max(frame)), frame) for path in part])
             for part in (training, held_out)
         )
+        greys, held_out_greys = (
+            np.stack([small_grey(Image.fromarray(pixels)) for pixels in part])
+            for part in (frames, held_out_frames)
+        )
+        frames = frames[~are_copies(greys, held_out_greys)]
+        if len(frames) < 2:
+            raise InputError("The images are nearly all copies of each other.")
         made = make_samples(
             frames, settings.cutpaste, settings.samples, settings.seed, settings.t1, settings.t2
         )
@@ -142,7 +151,7 @@ class DefectDetector:
     def inspect(self, image: File | bytes) -> Finding:
         """Judge an image file, or its bytes."""
         data = image if isinstance(image, bytes) else Path(image).read_bytes()
-        picture = decode(data, side=max(self.frame), bit_depth=self._header.bit_depth)
+        picture = decode(data, side=max(self.frame), bit_depth=self.bit_depth)
         (score,), (heatmap,) = self.score_frames(to_frame(picture.image, self.frame)[None])
         size = (picture.width, picture.height)
         stretched = Image.fromarray(heatmap).resize(size, Image.Resampling.BILINEAR)

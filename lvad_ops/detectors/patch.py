@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 import timm
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch import Tensor
 
 from lvad_ops.detectors import scorer
+from lvad_ops.detectors.judge import Judge, describe, train_judge
 from lvad_ops.detectors.patch_features import PatchFeatures
 from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, in_batches, nest, part_of
 from lvad_ops.images.hardware import best_device
@@ -27,44 +27,13 @@ MEMORY_PATCHES = 100_000
 NEGATIVES = 40_000
 # An image's score is the mean of this share of its patches; a paste's positives are as many.
 TOP_SHARE = 0.01
-# The MLP knows only pseudo-defects. The distance also answers to what looks like none of them.
-DISTANCE_WEIGHT = 0.35
 # Training images that score this many robust deviations up are taken to be defective.
 SCREENING_DEVIATIONS = 3.0
-STEPS = 1000
+STEPS = 700
 
-_BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
 _RARITY_SAMPLE = 4000
 _ROWS_AT_ONCE = 16_384
 _EMBEDDED, _SCREENED = 1, 2
-
-
-class Judge(nn.Module):
-    """From a patch's difference to its nearest good patch, its heat: 0 for an average good one."""
-
-    centre: Tensor
-    spread: Tensor
-    usual: Tensor
-    deviation: Tensor
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.mlp = scorer.two_layer_mlp(width)
-        for name, size in {"centre": width, "spread": width, "usual": 2, "deviation": 2}.items():
-            self.register_buffer(name, torch.ones(size))
-
-    def logit(self, difference: Tensor) -> Tensor:
-        logits: Tensor = self.mlp((difference.abs() - self.centre) / self.spread)
-        return logits[:, 0].float()
-
-    def evidence(self, difference: Tensor) -> Tensor:
-        return torch.stack([self.logit(difference), difference.norm(dim=1)], dim=1)
-
-    def forward(self, difference: Tensor) -> Tensor:
-        logit, distance = ((self.evidence(difference) - self.usual) / self.deviation).T
-        # Far from what it was trained on, the MLP may say anything. It must not veto the distance.
-        heat: Tensor = logit.clamp(min=0) + DISTANCE_WEIGHT * distance
-        return heat
 
 
 class PatchScorer(Scorer):
@@ -78,7 +47,7 @@ class PatchScorer(Scorer):
 
     def score_batch(self, frames: Images) -> tuple[Tensor, Tensor]:
         patches = self._features(frames)
-        heat = self._judge(self._memory.differences(patches.flatten(0, 2)))
+        heat = self._judge(describe(self._memory, patches.flatten(0, 2)))
         return _image_scores(heat.view(len(frames), -1)), heat.view(patches.shape[:3])
 
     @classmethod
@@ -143,11 +112,15 @@ def _embed_good(features: PatchFeatures, frames: Images) -> Tensor:
 def _embed_pastes(
     features: PatchFeatures, frames: Images, samples: Sequence[Sample], good: Tensor
 ) -> Tensor:
-    """The patches that each paste changed most."""
+    """The patches of each paste that are least like both its images.
+
+    A patch that merely came over from the donor, such as a speck of dust, is still a good one.
+    """
 
     def most_changed(batch: list[Sample]) -> Tensor:
         pasted = features(np.stack([sample.render(frames) for sample in batch])).flatten(1, 2)
-        change = (pasted - good[[sample.target for sample in batch]]).norm(dim=2)
+        origins = ([sample.target for sample in batch], [sample.donor for sample in batch])
+        change = torch.minimum(*((pasted - good[images]).norm(dim=2) for images in origins))
         top = change.topk(_top_count(change.shape[1])).indices
         return pasted.take_along_dim(top[..., None], dim=1)
 
@@ -190,49 +163,20 @@ def _fit(
     drawn = draw(by_rarity, MEMORY_PATCHES)
     memory = PatchMemory.build(every[drawn], drawn // per_image, generator)
 
-    def differences(queries: Tensor, own_image: Tensor) -> Tensor:
+    def described(queries: Tensor, own_image: Tensor) -> Tensor:
         parts = zip(queries.split(_ROWS_AT_ONCE), own_image.split(_ROWS_AT_ONCE), strict=True)
-        return torch.cat([memory.differences(part.float(), own) for part, own in parts])
+        return torch.cat([describe(memory, part.float(), own) for part, own in parts])
 
     even, rare = (draw(weights, NEGATIVES) for weights in (eligible.float(), by_rarity))
     drawn = torch.cat([even, rare])
-    negatives = differences(every[drawn], drawn // per_image)
+    negatives = described(every[drawn], drawn // per_image)
     usable = trusted[patches.pairs].all(dim=1)
     usable = usable if usable.any() else ~usable
     targets = patches.pairs[usable, 0].repeat_interleave(patches.positives.shape[1])
-    positives = differences(patches.positives[usable].flatten(0, 1), targets.to(every.device))
+    positives = described(patches.positives[usable].flatten(0, 1), targets.to(every.device))
 
-    judge, losses = _train_judge(negatives, positives, settings, generator)
-    with torch.no_grad():
-        judge.deviation, judge.usual = torch.std_mean(judge.evidence(negatives[: len(even)]), dim=0)
-        judge.deviation += 1e-6
-    return memory, judge, losses
-
-
-def _train_judge(
-    negatives: Tensor, positives: Tensor, settings: RetrainSettings, generator: torch.Generator
-) -> tuple[Judge, list[float]]:
-    with torch.random.fork_rng([]):
-        torch.manual_seed(settings.seed)
-        judge = Judge(negatives.shape[1]).to(negatives.device)
-    judge.spread, judge.centre = torch.std_mean(negatives.abs(), dim=0)
-    judge.spread += 0.01
     steps = settings.steps or STEPS
-    optimiser = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
-    is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
-    targets, losses = is_positive.to(negatives), []
-    progress = Progress("Training", steps)
-    for step in range(steps):
-        batch = [
-            rows[torch.randint(len(rows), (count,), generator=generator)]
-            for rows, count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES))
-        ]
-        with scorer.mixed_precision():
-            logits = judge.logit(torch.cat(batch))
-        loss = binary_cross_entropy_with_logits(logits, targets)
-        losses.append(scorer.descend(optimiser, loss, 2e-3, step / steps))
-        progress.advance()
-    return judge, losses
+    return memory, *train_judge(negatives, positives, negatives[: len(even)], steps, settings.seed)
 
 
 def _screen(good: Tensor, memory: PatchMemory, judge: Judge) -> Tensor:
@@ -240,7 +184,7 @@ def _screen(good: Tensor, memory: PatchMemory, judge: Judge) -> Tensor:
 
     def scores(numbers: list[int]) -> Tensor:
         own = torch.tensor(numbers, device=good.device).repeat_interleave(good.shape[1])
-        heat = judge(memory.differences(good[numbers].flatten(0, 1).float(), own))
+        heat = judge(describe(memory, good[numbers].flatten(0, 1).float(), own))
         return _image_scores(heat.view(len(numbers), -1))
 
     progress, found = Progress("Screening good images for defects", len(good)), []

@@ -28,12 +28,21 @@ class Calibration:
         """The chance that a new good image, drawn like these, scores above the threshold."""
         return self.rank / (self.images + 1)
 
+    @property
+    def worst_case_rate(self) -> float:
+        """The same, should the images that were set aside be good after all."""
+        return (self.rank + self.set_aside) / (self.images + self.set_aside + 1)
+
     def chance_of(self, alarms: int, good_images: int) -> float:
-        """Of at least so many false alarms, if the promise holds."""
+        """Of at least so many false alarms, in the worst case."""
         # Every Airflow process imports this class, as part of a manifest.
         from scipy.stats import betabinom
 
-        return float(betabinom.sf(alarms - 1, good_images, self.rank, self.images + 1 - self.rank))
+        return float(
+            betabinom.sf(
+                alarms - 1, good_images, self.rank + self.set_aside, self.images + 1 - self.rank
+            )
+        )
 
 
 def calibrate(scores: NDArray[np.floating], rate: float) -> Calibration:

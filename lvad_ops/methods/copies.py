@@ -10,14 +10,15 @@ from lvad_ops.methods.ssim import Grey
 # Root-mean-square difference of small grey versions, in levels of 255.
 MAX_DIFFERENCE = 1.5
 # And at most this share of the usual difference between two different photos.
-MAX_SHARE_OF_USUAL = 0.4
+MAX_SHARE_OF_USUAL = 0.35
+# That is measured to this neighbour, as the nearest few may be copies themselves.
+USUAL_NEIGHBOUR = 5
 
 
 def are_copies(images: Grey, originals: Grey) -> NDArray[np.bool_]:
     """Whether each of `images` (n, side, side) is a copy of any of `originals`."""
-    among = _differences(images, images)
-    np.fill_diagonal(among, np.inf)
-    limit = min(MAX_DIFFERENCE, MAX_SHARE_OF_USUAL * float(np.median(among.min(axis=1))))
+    usual = np.sort(_differences(images, images))[:, min(USUAL_NEIGHBOUR, len(images) - 1)]
+    limit = min(MAX_DIFFERENCE, MAX_SHARE_OF_USUAL * float(np.median(usual)))
     return np.asarray(_differences(images, originals).min(axis=1, initial=np.inf) < limit)
 
 

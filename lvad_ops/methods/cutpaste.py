@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageEnhance
+from scipy.ndimage import uniform_filter
 
 from lvad_ops.errors import InputError
 from lvad_ops.methods.defaults import CutPasteKind
@@ -23,10 +24,12 @@ PARTNERS = 5
 # Under this, two images are no more alike than unrelated photos.
 MIN_T1 = 0.3
 # A derived T2 keeps one candidate in this many: those that changed their image most.
-CANDIDATES_PER_SAMPLE = 4
+CANDIDATES_PER_SAMPLE = 6
 # With a given T2, the search gives up after this many candidates for each sample.
 MAX_CANDIDATES_PER_SAMPLE = 20
 CONDITIONAL_AREA = (0.002, 0.04)
+# Differences that average out over this many pixels are sensor noise.
+GRAIN = 5
 PLAIN_AREA = (0.02, 0.15)
 PLAIN_JITTER = 0.1
 _UNCHANGED = 1 - 1e-6
@@ -176,14 +179,15 @@ def _paste_ssim(
     height: int,
     width: int,
 ) -> float:
-    """The higher SSIM of the paste as it is, and with its brightness matched to the target's.
+    """The higher SSIM of the paste as it is, and with differences of lighting and grain taken out.
 
-    Where lighting differs, bare background would otherwise pass T2 as a bright rectangle.
+    Bare background would otherwise pass T2, as a bright rectangle or by its noise alone.
     """
-    grey = _grey(target)
-    patch = _grey(donor[top : top + height, left : left + width])
-    levelled = patch + np.median(grey[top : top + height, left : left + width] - patch)
-    return max(ssim_after_paste(grey, version, top, left) for version in (patch, levelled))
+    box = np.s_[top : top + height, left : left + width]
+    grey, patch = _grey(target), _grey(donor[box])
+    change = uniform_filter(patch - grey[box], GRAIN)
+    substance = grey[box] + change - np.median(change)
+    return max(ssim_after_paste(grey, version, top, left) for version in (patch, substance))
 
 
 def _grey(image: NDArray[np.uint8]) -> Grey:

@@ -23,7 +23,7 @@ class PatchMemory:
     def __init__(self, state: dict[str, Tensor]) -> None:
         self.state = state
         self._patches, self._owners = state["patches"], state["owners"]
-        self._keys = torch.cat([self._project(part.float()) for part in self._patches.split(8192)])
+        self._keys = torch.cat([self.project(part.float()) for part in self._patches.split(8192)])
         self._half_norms = self._keys.square().sum(dim=1) / 2
         self._ends = state["cell_sizes"].cumsum(0).tolist()
 
@@ -60,7 +60,7 @@ class PatchMemory:
 
     def differences(self, queries: Tensor, own_image: Tensor | None = None) -> Tensor:
         """Each query less its nearest patch, from any image but the query's `own_image`."""
-        keys = self._project(queries)
+        keys = self.project(queries)
         cells = _nearest(keys, self.state["centres"], PROBES)
         probes = cells.shape[1]
         closeness = torch.empty(cells.numel(), device=keys.device)
@@ -80,7 +80,8 @@ class PatchMemory:
         best = closeness.view(-1, probes).argmax(dim=1, keepdim=True)
         return queries - self._patches[found.view(-1, probes).gather(1, best)[:, 0]]
 
-    def _project(self, patches: Tensor) -> Tensor:
+    def project(self, patches: Tensor) -> Tensor:
+        """Principal components, the leading ones last."""
         return (patches - self.state["mean"]) @ self.state["axes"]
 
 

@@ -34,6 +34,7 @@ class SelectImagesOperator(StageOperator):
     :param validation: a folder of `good/` and defects, for the gate. (templated)
     :param validation_conn_id: its connection. (templated)
     :param settings: for this step and all that follow it.
+    :param needs_approval: whether a person decides, who should not be asked twice about one model.
     """
 
     template_fields: Sequence[str] = (
@@ -50,6 +51,7 @@ class SelectImagesOperator(StageOperator):
         validation: Location | None = None,
         validation_conn_id: str | None = None,
         settings: RetrainSettings | None = None,
+        needs_approval: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -57,12 +59,15 @@ class SelectImagesOperator(StageOperator):
         self.validation = as_text(validation)
         self.validation_conn_id = validation_conn_id
         self.settings = settings or RetrainSettings()
+        self.needs_approval = needs_approval
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.select import select
 
         folder = open_folder(self.validation, self.validation_conn_id) if self.validation else None
-        step = select(store, self.name, origin_of(context), self.settings, folder)
+        step = select(
+            store, self.name, origin_of(context), self.settings, folder, self.needs_approval
+        )
         return output(step, left_out=step.left_out, **step.roles)
 
 

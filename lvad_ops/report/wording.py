@@ -50,7 +50,10 @@ def promise(calibration: Calibration, asked: float) -> str:
             f"{100 * asked:g}% needs {images_needed(asked)}"
         )
     if calibration.set_aside:
-        text += f" ({count(calibration.set_aside, 'held-out image')} set aside as likely defective)"
+        text += (
+            f". Set aside as likely defective: {count(calibration.set_aside, 'held-out image')}; "
+            f"if good after all, expect {calibration.worst_case_rate:.1%}"
+        )
     return text
 
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from lvad_ops.errors import InputError, NothingToDo
 from lvad_ops.folder import Folder, shown
+from lvad_ops.images.decode import THUMBNAIL_SIDE
 from lvad_ops.images.frames import frame_size
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import images_needed
@@ -25,17 +26,26 @@ from lvad_ops.stages.scan import scan
 from lvad_ops.stages.training_set import line_up_good_images, validation_images
 from lvad_ops.store.audit import FILES, INDEX, RESULTS, Fit, Report, Scan, Scores, Verdict
 from lvad_ops.store.features import FeatureCache
-from lvad_ops.store.models import Models
+from lvad_ops.store.models import Models, Version
 from lvad_ops.store.records import Origin
-from lvad_ops.store.retrain import SELECTED, Evaluation, Selection
+from lvad_ops.store.retrain import SELECTED, Evaluation, Promotion, Selection
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, read_batches, to_batches, write_batches
 
 MOST_HELD_OUT = {"calibration": 400, "gate": 200}
+_OTHER_SPLITS = """
+    SELECT DISTINCT image_id, part, "row" FROM audited JOIN images USING (image_id)
+    WHERE split IS NOT NULL AND NOT in_train_split ORDER BY image_id LIMIT 5000
+"""
 
 
 def select(
-    store: Store, name: str, origin: Origin, settings: RetrainSettings, validation: Folder | None
+    store: Store,
+    name: str,
+    origin: Origin,
+    settings: RetrainSettings,
+    validation: Folder | None,
+    needs_approval: bool = False,
 ) -> Selection:
     """An asset event is only a wake-up: what to train on is read from the store."""
     verdict = next((v for v in store.steps(name, "audit", Verdict) if v.accepted), None)
@@ -62,9 +72,18 @@ def select(
             labelled = validation_images(db, str(validation), settings.label)
         label, unfit = line_up_good_images(db, shown(scanned.source), settings.label)
         good = _assign_roles(db, store, models, settings)
+        other_splits = list(db.rows(_OTHER_SPLITS))
+        also_validation = db.rows(
+            "SELECT content_id FROM candidates SEMI JOIN validation USING (content_id)"
+        )
+        models.hold_out({row["content_id"]: "gate" for row in also_validation})
 
     features = FeatureCache(store, fit.cache_key)
-    kept = _without_copies(good, features, labelled, validation)
+    tested_on = _thumbnails(features, other_splits)
+    if validation is not None:
+        pictures = decoded(labelled, validation, THUMBNAIL_SIDE, lambda _: np.empty(0, np.uint8))
+        tested_on += [row["thumbnail"] for row, pixels in pictures if pixels is not None]
+    kept = _without_copies(good, _greys(_thumbnails(features, good)), _greys(tested_on), models)
     chosen = kept + labelled
     step = Selection(
         location=store.new_step(run.location, Selection),
@@ -80,7 +99,7 @@ def select(
         digest=_digest(chosen, settings),
     )
     last = next(store.steps(name, "retrain", Evaluation), None)
-    if last and last.digest == step.digest and (models.live_change() or not last.accepted):
+    if last and last.digest == step.digest and _is_settled(store, last, models, needs_approval):
         raise NothingToDo(
             f"The images and settings are those that {last.version} was trained with."
         )
@@ -91,6 +110,20 @@ def select(
 def selected(store: Store, selection: Selection, role: str) -> list[Row]:
     batches = read_batches(store.folder, selection.images)
     return [row for batch in batches for row in batch.to_pylist() if row["role"] == role]
+
+
+def trained_on(store: Store, version: Version | None) -> set[str]:
+    """The content ids of a version's training images."""
+    rows = selected(store, store.step(version.selection, Selection), "train") if version else []
+    return {row["content_id"] for row in rows}
+
+
+def _is_settled(store: Store, last: Evaluation, models: Models, needs_approval: bool) -> bool:
+    """Whether training the same candidate again could only end the same way."""
+    if last.accepted:
+        # Otherwise the run died before its promotion, and the data would never get its model.
+        return needs_approval or store.latest(last.run_location, Promotion) is not None
+    return last.against_change == len(models.changes())
 
 
 def _assign_roles(
@@ -107,29 +140,19 @@ def _assign_roles(
         if taken[role] <= most[role]:
             rows.append({**row, "role": role, "defective": False})
 
-    live = models.live()
-    trained = selected(store, store.step(live.selection, Selection), "train") if live else []
     extra = holdout.top_up(
         {row["content_id"]: row["role"] for row in rows},
         images_needed(settings.false_alarm_rate),
-        {row["content_id"] for row in trained},
+        trained_on(store, models.live()),
     )
     models.hold_out(extra)
     return [{**row, "role": extra.get(row["content_id"], row["role"])} for row in rows]
 
 
-def _without_copies(
-    good: list[Row], features: FeatureCache, labelled: list[Row], validation: Folder | None
-) -> list[Row]:
-    """Drop re-saved copies: of validation images from all roles, of held-out ones from training."""
-    thumbnails = features.column("thumbnail", [(row["part"], row["row"]) for row in good])
-    greys = _greys([thumbnails[row["part"], row["row"]] for row in good])
-    dropped = np.zeros(len(good), bool)
-    if validation is not None:
-        pictures = decoded(labelled, validation, 224, lambda _: np.empty(0, np.uint8))
-        dropped = are_copies(
-            greys, _greys([row["thumbnail"] for row, p in pictures if p is not None])
-        )
+def _without_copies(good: list[Row], greys: Grey, tested_on: Grey, models: Models) -> list[Row]:
+    """Drop re-saved copies: of test images from all roles, and of held-out ones from training."""
+    dropped = are_copies(greys, tested_on)
+    models.hold_out({good[number]["content_id"]: "gate" for number in np.flatnonzero(dropped)})
     trains = np.array([row["role"] == "train" for row in good])
     dropped |= trains & are_copies(greys, greys[~trains])
     kept = [row for row, drop in zip(good, dropped, strict=True) if not drop]
@@ -140,6 +163,11 @@ def _without_copies(
             "images are taken out. Add more good images."
         )
     return kept
+
+
+def _thumbnails(features: FeatureCache, rows: list[Row]) -> list[bytes]:
+    places = [(row["part"], row["row"]) for row in rows]
+    return list(map(features.column("thumbnail", places).__getitem__, places))
 
 
 def _greys(thumbnails: list[bytes]) -> Grey:

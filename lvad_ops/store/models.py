@@ -112,16 +112,17 @@ class Models:
         return standing
 
     def roll_back(self, by: str, to: str | None = None) -> Change:
-        """To the version named, or else to the newest older one that has been live."""
+        """To the version named, or else to the one that the live model replaced."""
         changes = self.changes()
         if to is None:
-            if not changes:
-                raise InputError(f"{self.name} has no live model.")
-            now = _number(changes[-1].version)
-            older = [change.version for change in changes if _number(change.version) < now]
-            if not older:
-                raise InputError(f"No version of {self.name} before v{now} has been live.")
-            to = max(older, key=_number)
+            # Replayed as a stack, so that a version that was itself withdrawn never comes back.
+            line: list[str] = []
+            for change in changes:
+                line = line[: line.index(change.version)] if change.version in line else line
+                line.append(change.version)
+            if len(line) < 2:
+                raise InputError(f"{self.name} has no earlier live version to return to.")
+            to = line[-2]
         return self.make_live(
             self.version(to).version, after=len(changes), reason="rollback", by=by
         )
@@ -144,7 +145,3 @@ class Models:
 
     def _path(self, kind: str, number: int) -> str:
         return f"{self._root}/{kind}/{number:06}.json"
-
-
-def _number(version: str) -> int:
-    return int(version.removeprefix("v"))

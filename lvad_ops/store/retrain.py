@@ -88,11 +88,17 @@ class Metrics(BaseModel):
     recall: float | None
     # On pseudo-defects, which stand in where there are no labelled ones.
     pseudo_auroc: float | None
+    pseudo_recall: float | None
 
     @property
     def ranking(self) -> float:
         """The AUROC that the gate compares."""
         return self.pseudo_auroc or self.auroc or 0
+
+    @property
+    def caught(self) -> float:
+        """The recall that the gate compares."""
+        return self.pseudo_recall or self.recall or 0
 
 
 class Evaluation(Step):

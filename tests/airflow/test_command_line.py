@@ -113,7 +113,7 @@ def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):
     assert "Choose another folder with --home" in done.stderr
 
 
-def test_train_inspect_retrain_and_roll_back(audit, home, small, tmp_path):
+def test_train_inspect_retrain_and_roll_back(home, small, tmp_path):
     def command(*arguments, status=0):
         done = run(BIN / "lvad-ops", *arguments, "--home", home, "--json")
         assert done.returncode == status, done.stderr
@@ -122,8 +122,6 @@ def test_train_inspect_retrain_and_roll_back(audit, home, small, tmp_path):
     good = put(tmp_path / "good", many("", part, 30))
     incoming = put(tmp_path / "incoming", many("", broken_part, 2) | {"empty.png": b""})
     assert "lvad-ops train" in command("inspect", incoming, status=1)["error"]
-    # Training audits with the settings of the last audit, and so with the tiny backbone.
-    assert audit(good).returncode == 0
     train = ("train", good, *as_flags(small))
 
     first = command(*train)

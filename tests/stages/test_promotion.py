@@ -5,10 +5,12 @@ import pytest
 
 from lvad_ops import DefectDetector
 from lvad_ops.errors import InputError, NothingToDo
+from lvad_ops.methods.calibration import Calibration
 from lvad_ops.samples.parts import DEFECTS, draw_part
+from lvad_ops.stages.evaluate import _breaches
 from lvad_ops.stages.promote import promote
 from lvad_ops.store.models import Models
-from lvad_ops.store.retrain import PseudoDefects
+from lvad_ops.store.retrain import Metrics, PseudoDefects
 from tests.pictures import blue, broken_part, many, part, put
 
 
@@ -48,7 +50,7 @@ def test_an_equal_candidate_is_accepted_a_worse_one_refused_and_rollback_undoes(
         DefectDetector.live("set", store.folder.url).threshold
         == models.version("v1").calibration.threshold
     )
-    with pytest.raises(InputError, match="No version of set before v1"):
+    with pytest.raises(InputError, match="no earlier live version"):
         models.roll_back("someone")
     assert models.roll_back("someone", to="v2").version == "v2"
 
@@ -127,3 +129,35 @@ def test_samples_persist_with_origin_and_box_and_checkpoints_do_not(store, model
     assert all(r["pair_ssim"] >= step.t1 and r["paste_ssim"] < step.t2 for r in rows)
     assert store.folder.read(step.contact_sheet).startswith(b"\xff\xd8")
     assert not store.folder.fs.find(store.folder.full("cache/checkpoints"))
+
+
+def test_a_rollback_never_returns_to_a_version_that_was_withdrawn(store, models, candidate):
+    for seed in range(3):
+        promote(store, candidate(seed=seed, tolerance=1))
+        if seed == 1:
+            models.roll_back("someone")
+
+    assert models.live().version == "v3"
+    assert models.roll_back("someone").version == "v1"
+
+
+def test_a_run_that_died_before_its_promotion_is_not_skipped_for_ever(store, models, candidate):
+    promote(store, candidate())
+    candidate(seed=1, tolerance=1)
+
+    promote(store, candidate(seed=1, tolerance=1))
+
+    assert models.live().settings.seed == 1
+
+
+@pytest.mark.parametrize(
+    ("recall", "rank", "refused"), [(0.3, 5, True), (0.85, 5, False), (0.3, 1, False)]
+)
+def test_a_large_fall_in_recall_is_refused_unless_fewer_alarms_are_promised(recall, rank, refused):
+    common = {"good_images": 40, "false_alarms": 0, "defects": 40, "auroc": 0.98}
+    new, live = (
+        Metrics(**common, recall=r, pseudo_auroc=None, pseudo_recall=None) for r in (recall, 0.95)
+    )
+    calibrations = [Calibration(1, 99, rank, 0), Calibration(1, 99, 5, 0)]
+
+    assert bool(_breaches(new, live, calibrations, 0.02)) == refused

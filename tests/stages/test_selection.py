@@ -61,6 +61,25 @@ def test_validation_images_and_their_copies_never_train(audit, source, tmp_path,
     audit(put(source, good), threshold=1000)
 
     assert roles(validation).keys() == good.keys() - {"000.png", "001.png"}
+    assert [roles()[path] for path in ("000.png", "001.png")] == ["gate", "gate"]
+
+
+def test_with_every_photo_saved_twice_no_copy_of_a_held_out_one_trains(audit, source, roles):
+    twins = {f"train/good/{n:03}.jpg": encoded(part(n), "JPEG", quality=90) for n in range(30)}
+    audit(
+        put(
+            source,
+            many("train/good/", part, 30) | twins | {"test/good/x.bmp": encoded(part(0), "BMP")},
+        )
+    )
+
+    trained, held_out = (
+        {p[:-4] for p, role in roles().items() if (role == "train") == wanted}
+        for wanted in (True, False)
+    )
+
+    assert len(trained) > 10
+    assert not trained & (held_out | {"train/good/000"})
 
 
 def test_a_validation_folder_inside_the_source_is_no_training_label(audit, source, roles):
