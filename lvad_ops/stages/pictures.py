@@ -38,7 +38,7 @@ def decoded(
         if isinstance(data, UnreadableImage):
             return {**row, "error": str(data), "passing": True}, None
         try:
-            picture = decode(data, side=side, bit_depth=item["bit_depth"])
+            picture = decode(data, side=max(side, thumbnail_side), bit_depth=item["bit_depth"])
         except UnreadableImage as error:
             return {**row, "error": str(error)}, None
         thumbnail = picture.thumbnail(thumbnail_side)
