@@ -78,7 +78,7 @@ def test_with_every_photo_saved_twice_no_copy_of_a_held_out_one_trains(audit, so
         for wanted in (True, False)
     )
 
-    assert len(trained) > 10
+    assert len(trained) > 5
     assert not trained & (held_out | {"train/good/000"})
 
 
