@@ -27,8 +27,6 @@ MEMORY_PATCHES = 100_000
 NEGATIVES = 40_000
 # An image's score is the mean of this share of its patches; a paste's positives are as many.
 TOP_SHARE = 0.01
-# Training images that score this many robust deviations up are taken to be defective.
-SCREENING_DEVIATIONS = 3.0
 STEPS = 700
 
 _RARITY_SAMPLE = 4000
@@ -191,4 +189,4 @@ def _screen(good: Tensor, memory: PatchMemory, judge: Judge) -> Tensor:
     for batch in in_batches(scores, range(len(good))):
         found += batch.tolist()
         progress.advance(len(batch))
-    return torch.from_numpy(~suspects(np.array(found), SCREENING_DEVIATIONS))
+    return torch.from_numpy(~suspects(np.array(found)))

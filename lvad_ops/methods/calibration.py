@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # "Good" folders hold some defects. Scores this many robust deviations up are taken to be such.
-SUSPECT_DEVIATIONS = 4.0
+SUSPECT_DEVIATIONS = 3.0
 MAX_SUSPECT_SHARE = 0.15
 _MAD_TO_SIGMA = 1.4826
 
@@ -47,7 +47,7 @@ class Calibration:
 
 def calibrate(scores: NDArray[np.floating], rate: float) -> Calibration:
     """With too few scores for `rate`, takes the highest, and `promised_rate` says what it gives."""
-    kept = np.sort(scores[~suspects(scores, SUSPECT_DEVIATIONS)])
+    kept = np.sort(scores[~suspects(scores)])
     rank = max(1, math.floor(rate * (len(kept) + 1) + 1e-9))
     return Calibration(float(kept[-rank]), len(kept), rank, len(scores) - len(kept))
 
@@ -56,8 +56,8 @@ def images_needed(rate: float) -> int:
     return math.ceil(1 / rate - 1e-9) - 1
 
 
-def suspects(scores: NDArray[np.floating], deviations: float) -> NDArray[np.bool_]:
+def suspects(scores: NDArray[np.floating]) -> NDArray[np.bool_]:
     median = np.median(scores)
     spread = _MAD_TO_SIGMA * np.median(np.abs(scores - median))
     highest_safe = np.sort(scores)[-1 - int(MAX_SUSPECT_SHARE * len(scores))]
-    return np.asarray(scores > max(median + deviations * spread, highest_safe))
+    return np.asarray(scores > max(median + SUSPECT_DEVIATIONS * spread, highest_safe))

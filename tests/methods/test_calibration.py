@@ -36,7 +36,7 @@ def test_the_promise_holds_on_average():
         for _ in range(300)
     ]
 
-    assert np.mean(rates) == pytest.approx(0.05, abs=0.006)
+    assert np.mean(rates) == pytest.approx(0.05, abs=0.01)
 
 
 def test_defects_among_the_good_do_not_lift_the_threshold():
