@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 # Photos from a production line hardly differ, and their slightest variation is no anomaly.
-MIN_SPREAD = 0.03
+MIN_SPREAD = 0.04
 # The spread of a small sample is often underestimated, so it is widened by (1 + this / n).
 SMALL_SAMPLE_ALLOWANCE = 3
 _MAD_TO_SIGMA = 1.4826
