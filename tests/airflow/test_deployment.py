@@ -76,12 +76,16 @@ def test_a_scheduler_runs_the_audit_in_shards_and_wakes_a_consumer(tmp_path, tin
     airflow = Airflow(tmp_path / "airflow")
     photos = put(tmp_path / "photos", many("red/", red, 15) | {"red/odd.png": blue(0)})
     (airflow.dags / "audit.py").write_text(f"""
+from datetime import datetime
 from pathlib import Path, PosixPath
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG
 from lvad_ops import AuditSettings, audit_dag, audited_asset
 
-audit_dag(Path({str(photos)!r}), name="set", settings=AuditSettings(**{tiny!r}, shard_size=8))
+settings = AuditSettings(**{tiny!r}, shard_size=8)
+# Whether a daily schedule starts a run at once depends on the time of day.
+once = dict(schedule="@once", start_date=datetime(2020, 1, 1))
+audit_dag(Path({str(photos)!r}), name="set", settings=settings, **once)
 with DAG("consumer", schedule=audited_asset("set")):
     EmptyOperator(task_id="wake")
 """)

@@ -31,8 +31,11 @@ def test_only_good_images_of_the_train_split_that_passed_the_audit_are_used(audi
     good = many("train/good/", part, 20)
     unfit = {"train/good/stranger.png": blue(0), "train/good/empty.png": b""}
     elsewhere = many("train/bad/", broken_part, 3) | others("test/good/", 3)
-    audit(put(source, good | unfit | elsewhere | {"test/good/leak.png": part(0)}))
+    put(source, good | unfit | elsewhere | {"test/good/leak.png": part(0)})
+    # The tiny network's scores are small, so the threshold goes just under the stranger's.
+    threshold = audit(source).rows["train/good/stranger.png"]["score"] - 0.01
 
+    assert audit(source, threshold=threshold).flagged == {"train/good/stranger.png"}
     assert roles().keys() == good.keys() - {"train/good/000.png"}
 
 
