@@ -48,11 +48,7 @@ def audit(
         )
     with terminal.failures_explained(as_json):
         result = run_audit(Home.prepare(home), job)
-    if as_json:
-        terminal.say_json(result.facts())
-    else:
-        result.say()
-    terminal.refuse(result.verdict.breaches)
+    terminal.conclude(result, result.verdict.breaches, as_json)
 
 
 @dataclass(frozen=True)

@@ -32,11 +32,7 @@ def inspect(
         place = Home.prepare(home)
         job = InspectJob(name=choose_model(place.store, name).name, source=url, settings=settings)
         result = run_inspection(place, job)
-    if as_json:
-        terminal.say_json(result.facts())
-    else:
-        result.say()
-    terminal.refuse(result.verdict.breaches)
+    terminal.conclude(result, result.verdict.breaches, as_json)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any
+from typing import Any, Protocol
 
 import pydantic
 import typer
@@ -21,9 +21,7 @@ from lvad_ops.progress import Update
 
 
 class Status(IntEnum):
-    DONE = 0
     ERROR = 1
-    USAGE = 2
     REFUSED = 3
 
 
@@ -43,6 +41,21 @@ def say_table(rows: Mapping[str, str | None]) -> None:
 
 def say_json(facts: Mapping[str, Any]) -> None:
     typer.echo(json.dumps(facts))
+
+
+class Result(Protocol):
+    def facts(self) -> dict[str, Any]: ...
+
+    def say(self) -> None: ...
+
+
+def conclude(result: Result, breaches: list[str], as_json: bool) -> None:
+    """Print a command's result, and exit as its gate decided."""
+    if as_json:
+        say_json(result.facts())
+    else:
+        result.say()
+    refuse(breaches)
 
 
 def refuse(breaches: list[str], gate: str = "The gate") -> None:

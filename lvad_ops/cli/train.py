@@ -76,11 +76,7 @@ def train(
                 terminal.say_json({**audited.facts(), "version": None, "promoted": False})
             terminal.refuse(audited.verdict.breaches, "The audit's gate")
         result = run_training(place, job)
-    if as_json:
-        terminal.say_json(result.facts())
-    else:
-        result.say()
-    terminal.refuse(result.evaluation.breaches)
+    terminal.conclude(result, result.evaluation.breaches, as_json)
 
 
 def _audit_settings(home: Home, job: RetrainJob) -> AuditSettings:

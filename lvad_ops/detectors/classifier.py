@@ -12,9 +12,10 @@ from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from lvad_ops.detectors import scorer
-from lvad_ops.detectors.scorer import Checkpoints, Input, Scorer, State, nest, part_of
+from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
 from lvad_ops.errors import InputError
 from lvad_ops.images.hardware import best_device
+from lvad_ops.images.inference import Input
 from lvad_ops.images.weights import load_model
 from lvad_ops.methods.cutpaste import Images, Sample
 from lvad_ops.progress import Progress

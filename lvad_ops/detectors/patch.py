@@ -13,8 +13,9 @@ from torch import Tensor
 from lvad_ops.detectors import scorer
 from lvad_ops.detectors.judge import Judge, describe, train_judge
 from lvad_ops.detectors.patch_features import PatchFeatures
-from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, in_batches, nest, part_of
+from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
 from lvad_ops.images.hardware import best_device
+from lvad_ops.images.inference import BATCH_SIZE, in_batches
 from lvad_ops.images.weights import load_model
 from lvad_ops.methods.calibration import suspects
 from lvad_ops.methods.cutpaste import Images, Sample
@@ -56,7 +57,7 @@ class PatchScorer(Scorer):
         settings: RetrainSettings,
         checkpoints: Checkpoints | None,
     ) -> tuple[State, list[float]]:
-        """Trains twice. The first model finds the defects that hide among the good images."""
+        """A first model finds the defects that hide among the good images; a second omits them."""
         features = PatchFeatures(load_model(settings.backbone, settings.weights))
         good = _embed_good(features, frames)
         reached, saved = scorer.resume(checkpoints)
@@ -70,11 +71,15 @@ class PatchScorer(Scorer):
         )
 
         if reached < _SCREENED:
-            memory, judge, _ = _fit(patches, torch.ones(len(frames), dtype=torch.bool), settings)
+            memory, judge, losses = _fit(
+                patches, torch.ones(len(frames), dtype=torch.bool), settings
+            )
             saved["trusted"] = _screen(good, memory, judge)
             if checkpoints:
                 checkpoints.save(_SCREENED, scorer.to_bytes(saved))
-        memory, judge, losses = _fit(patches, saved["trusted"], settings)
+        # If screening has just kept every image, a second fit would repeat the first.
+        if reached >= _SCREENED or not saved["trusted"].all():
+            memory, judge, losses = _fit(patches, saved["trusted"], settings)
         weights = features.weights.state_dict()
         return nest(features=weights, memory=memory.state, judge=judge.state_dict()), losses
 
@@ -125,7 +130,7 @@ def _embed_pastes(
     progress = Progress("Embedding pseudo-defects", len(samples))
     positives = good.new_empty((len(samples), _top_count(good.shape[1]), good.shape[2]))
     for place, batch in zip(
-        positives.split(scorer.BATCH_SIZE), in_batches(most_changed, samples), strict=True
+        positives.split(BATCH_SIZE), in_batches(most_changed, samples), strict=True
     ):
         place.copy_(batch)
         progress.advance(len(batch))

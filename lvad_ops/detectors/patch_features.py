@@ -5,16 +5,16 @@ from __future__ import annotations
 import copy
 from typing import Any
 
-import numpy as np
 import timm
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate
 
-from lvad_ops.detectors.scorer import BATCH_SIZE, Input, State, compute_dtype
+from lvad_ops.detectors.scorer import State, compute_dtype
 from lvad_ops.errors import InputError
 from lvad_ops.images.fusion import fuse
 from lvad_ops.images.hardware import best_device
+from lvad_ops.images.inference import Input, padded
 from lvad_ops.methods.cutpaste import Images
 
 # ResNet's layers 2 and 3: local enough to place a defect, general enough to ignore noise.
@@ -32,12 +32,9 @@ class PatchFeatures:
 
     def __call__(self, frames: Images) -> Tensor:
         """Of shape (n, rows, columns, width), for at most one batch of frames."""
-        # Kernels, and so the last bits of the result, depend on the batch's shape: keep it fixed.
-        padded = np.zeros((BATCH_SIZE, *frames.shape[1:]), np.uint8)
-        padded[: len(frames)] = frames
         fine, coarse = (
             avg_pool2d(layer[: len(frames)].float(), 3, 1, 1, count_include_pad=False)
-            for layer in self._trunk(self._input(padded).to(self._dtype))
+            for layer in self._trunk(self._input(padded(frames)).to(self._dtype))
         )
         coarse = interpolate(coarse, fine.shape[2:], mode="bilinear")
         return torch.cat([fine, coarse], dim=1).permute(0, 2, 3, 1)

@@ -4,26 +4,21 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Protocol, TypeVar
+from collections.abc import Sequence
+from typing import Protocol
 
 import numpy as np
 import safetensors.torch
-import timm
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lvad_ops.concurrency import batched, threaded_map, usable_cores
-from lvad_ops.images.hardware import best_device, has_bfloat16, torch_threads
+from lvad_ops.images.hardware import best_device, has_bfloat16
+from lvad_ops.images.inference import in_batches
 from lvad_ops.methods.cutpaste import Images, Sample
 from lvad_ops.settings import RetrainSettings
 
-T = TypeVar("T")
-R = TypeVar("R")
 State = dict[str, Tensor]
-
-BATCH_SIZE = 8
 
 
 class Checkpoints(Protocol):
@@ -60,23 +55,6 @@ class Scorer(ABC):
         return scores, heatmaps
 
 
-class Input(nn.Module):
-    """Turns frames into what a backbone's weights expect."""
-
-    mean: Tensor
-    std: Tensor
-
-    def __init__(self, backbone: nn.Module) -> None:
-        super().__init__()
-        config = timm.data.resolve_model_data_config(backbone)
-        for name in ("mean", "std"):
-            self.register_buffer(name, 255 * torch.tensor(config[name]).view(-1, 1, 1))
-
-    def forward(self, frames: Images) -> Tensor:
-        pixels = torch.tensor(frames, device=self.mean.device).permute(0, 3, 1, 2)
-        return (pixels - self.mean).div_(self.std)
-
-
 def two_layer_mlp(width: int, hidden: int = 256) -> nn.Sequential:
     return nn.Sequential(nn.Linear(width, hidden), nn.ReLU(), nn.Linear(hidden, 1))
 
@@ -87,15 +65,6 @@ def compute_dtype() -> torch.dtype:
 
 def mixed_precision() -> torch.autocast:
     return torch.autocast(best_device().type, torch.bfloat16, compute_dtype() is torch.bfloat16)
-
-
-def in_batches(function: Callable[[list[T]], R], items: Iterable[T]) -> Iterator[R]:
-    """Without gradients; on a processor, a batch for each core."""
-    threads = usable_cores() if best_device().type == "cpu" else 1
-    with torch_threads(1):
-        yield from threaded_map(
-            torch.no_grad()(function), batched(items, BATCH_SIZE), threads=threads
-        )
 
 
 def nest(**parts: State) -> State:

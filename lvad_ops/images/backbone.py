@@ -14,22 +14,21 @@ from numpy.typing import NDArray
 from PIL import Image
 from torch import nn
 
-from lvad_ops.concurrency import batched, threaded_map, usable_cores
 from lvad_ops.errors import InputError
 from lvad_ops.images.fusion import fuse
 from lvad_ops.images.hardware import best_device, has_bfloat16, torch_threads
+from lvad_ops.images.inference import BATCH_SIZE, Input, Pixels, in_batches, padded
 from lvad_ops.images.weights import load_model, weights_digest
 from lvad_ops.settings import FeatureSettings, Precision
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Pixels = NDArray[np.uint8]
 Vectors = NDArray[np.float32]
 
 # The least cosine between the tuned path's features and the plain model's.
 MIN_AGREEMENT = 0.999
-_BATCH_SIZE = {"cpu": 8, "cuda": 64}
+_BATCH_SIZE = {"cpu": BATCH_SIZE, "cuda": 64}
 
 
 class Backbone:
@@ -46,10 +45,7 @@ class Backbone:
 
         self._device = best_device()
         self._batch_size = _BATCH_SIZE[self._device.type]
-        self._mean, self._std = (
-            255 * torch.tensor(config[key], device=self._device).view(-1, 1, 1)
-            for key in ("mean", "std")
-        )
+        self._input = Input(model).to(self._device)
         self._tune(model, settings)
 
     def prepare(self, image: Image.Image) -> Pixels:
@@ -64,32 +60,21 @@ class Backbone:
             vectors = iter(self._forward(present) if present else ())
             return [(item, None if pixels is None else next(vectors)) for item, pixels in batch]
 
-        # On a processor, a batch for each core beats all cores on one batch: nothing waits.
-        threads = usable_cores() if self._device.type == "cpu" else 1
-        with torch_threads(1):
-            for batch in threaded_map(
-                embed_batch, batched(items, self._batch_size), threads=threads
-            ):
-                yield from batch
+        for batch in in_batches(embed_batch, items, self._batch_size):
+            yield from batch
 
     def _forward(self, pixels: list[Pixels]) -> Vectors:
-        # Kernels, and so the last bits of the result, depend on the batch's shape: keep it fixed.
-        padded = np.zeros((self._batch_size, self.side, self.side, 3), np.uint8)
-        padded[: len(pixels)] = pixels
         with torch.inference_mode():
-            features = self._model(self._standardise(padded).to(getattr(torch, self.precision)))
+            batch = self._input(padded(pixels, self._batch_size))
+            features = self._model(batch.to(getattr(torch, self.precision)))
             return np.asarray(features[: len(pixels)].float().cpu().numpy())
-
-    def _standardise(self, pixels: Pixels) -> torch.Tensor:
-        channels_last = torch.from_numpy(pixels).to(self._device).permute(0, 3, 1, 2)
-        return (channels_last - self._mean).div_(self._std)
 
     def _tune(self, model: nn.Module, settings: FeatureSettings) -> None:
         """Take the fastest form of the model that still gives its features on a probe image."""
         noise = np.random.default_rng(0).integers(0, 256, (24, 24, 3), dtype=np.uint8)
-        probe = self.prepare(Image.fromarray(noise)).copy()
+        probe = self.prepare(Image.fromarray(noise))
         try:
-            expected = model.to(self._device)(self._standardise(probe[None])).cpu()
+            expected = model.to(self._device)(self._input(probe[None])).cpu()
         except (AssertionError, RuntimeError) as error:
             raise InputError(f"{settings.backbone} cannot take {self.side} px: {error}") from error
 

@@ -35,9 +35,8 @@ def cards(db: Workspace, features: FeatureCache) -> list[Card]:
             typical[image["label"]].append(image)
 
     shown = worst + [image for group in typical.values() for image in group]
-    thumbnails = features.column("thumbnail", [(image["part"], image["row"]) for image in shown])
-    for image in shown:
-        image["thumbnail"] = thumbnails[image["part"], image["row"]]
+    for image, thumbnail in zip(shown, features.column("thumbnail", shown), strict=True):
+        image["thumbnail"] = thumbnail
     return [
         Card(image, [other for other in typical[image["label"]] if other != image])
         for image in worst

@@ -12,9 +12,8 @@ from lvad_ops.store.tables import Workspace
 
 def cards(db: Workspace, cache: ScoreCache) -> list[dict[str, Any]]:
     worst = worst_first(db)
-    places = [(image["part"], image["row"]) for image in worst]
-    thumbnails, heatmaps = (cache.column(name, places) for name in ("thumbnail", "heatmap"))
+    thumbnails, heatmaps = (cache.column(name, worst) for name in ("thumbnail", "heatmap"))
     return [
-        {"image": {**image, "thumbnail": thumbnails[place]}, "heat": heat_overlay(heatmaps[place])}
-        for image, place in zip(worst, places, strict=True)
+        {"image": {**image, "thumbnail": thumbnail}, "heat": heat_overlay(heatmap)}
+        for image, thumbnail, heatmap in zip(worst, thumbnails, heatmaps, strict=True)
     ]

@@ -79,11 +79,13 @@ def select(
         models.hold_out({row["content_id"]: "gate" for row in also_validation})
 
     features = FeatureCache(store, fit.cache_key)
-    tested_on = _thumbnails(features, other_splits)
+    tested_on = features.column("thumbnail", other_splits)
     if validation is not None:
         pictures = decoded(labelled, validation, THUMBNAIL_SIDE, lambda _: np.empty(0, np.uint8))
         tested_on += [row["thumbnail"] for row, pixels in pictures if pixels is not None]
-    kept = _without_copies(good, _greys(_thumbnails(features, good)), _greys(tested_on), models)
+    kept = _without_copies(
+        good, _greys(features.column("thumbnail", good)), _greys(tested_on), models
+    )
     chosen = kept + labelled
     step = Selection(
         location=store.new_step(run.location, Selection),
@@ -163,11 +165,6 @@ def _without_copies(good: list[Row], greys: Grey, tested_on: Grey, models: Model
             "images are taken out. Add more good images."
         )
     return kept
-
-
-def _thumbnails(features: FeatureCache, rows: list[Row]) -> list[bytes]:
-    places = [(row["part"], row["row"]) for row in rows]
-    return list(map(features.column("thumbnail", places).__getitem__, places))
 
 
 def _greys(thumbnails: list[bytes]) -> Grey:

@@ -73,8 +73,9 @@ class PartCache:
         schema = pa.schema([*map(self.schema.field, self.catalogued), *place])
         db.load("cached", schema, (batch for batches in found for batch in batches))
 
-    def column(self, name: str, places: Iterable[tuple[str, int]]) -> dict[tuple[str, int], Any]:
-        """Values by part and row."""
+    def column(self, name: str, images: Iterable[Mapping[str, Any]]) -> list[Any]:
+        """The value for each image, found by its `part` and `row`."""
+        places = [(image["part"], image["row"]) for image in images]
         rows_in = defaultdict(list)
         for part, row in places:
             rows_in[part].append(row)
@@ -84,7 +85,8 @@ class PartCache:
             return {(part, row): column[row].as_py() for row in rows_in[part]}
 
         fetched = threaded_map(fetch, rows_in, threads=READ_THREADS)
-        return {place: value for group in fetched for place, value in group.items()}
+        values = {place: value for group in fetched for place, value in group.items()}
+        return [values[place] for place in places]
 
     def _needed(self, part: str, column: str) -> pa.ChunkedArray:
         try:
