@@ -30,7 +30,7 @@ def command(*arguments: object) -> tuple[dict, float, float]:
     process = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
     facts = json.load(process.stdout)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in (0, 3):
         raise SystemExit(f"{line}: {facts}")
     return facts, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 

@@ -87,8 +87,11 @@ def audit_dag(
         score = operators.ScoreLVADOperator(
             task_id="score", models=fit.output, settings=settings, **where
         )
+        check = operators.CheckImagesOperator(
+            task_id="check", scores=score.output, settings=settings, **where
+        )
         report = operators.AuditReportOperator(
-            task_id="report", scores=score.output, settings=settings, **where
+            task_id="report", results=check.output, settings=settings, **where
         )
         operators.AuditGateOperator(
             task_id="gate",
@@ -182,7 +185,7 @@ def inspect_dag(
         )
         inspect = operators.InspectImagesOperator(task_id="inspect", scan=scan.output, **reading)
         report = operators.InspectionReportOperator(
-            task_id="report", scores=inspect.output, settings=settings, **where
+            task_id="report", results=inspect.output, settings=settings, **where
         )
         operators.InspectionGateOperator(
             task_id="gate",

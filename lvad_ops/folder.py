@@ -39,7 +39,7 @@ def to_url(location: str | os.PathLike[str]) -> str:
     if "://" not in text:
         return Path(os.path.realpath(Path(text).expanduser())).as_uri()
     if text.startswith("file://"):
-        return to_url(_local_path(text))
+        return to_url(local_path(text))
     if _CREDENTIALS.search(text):
         raise InputError(
             "A URL must not hold a password or a query, as it is logged. Use a connection."
@@ -49,7 +49,7 @@ def to_url(location: str | os.PathLike[str]) -> str:
 
 def shown(url: str) -> str:
     """A URL as a person would write it."""
-    return printable(_local_path(url)) if url.startswith("file://") else url
+    return printable(local_path(url)) if url.startswith("file://") else url
 
 
 def printable(name: str) -> str:
@@ -57,7 +57,7 @@ def printable(name: str) -> str:
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _local_path(url: str) -> str:
+def local_path(url: str) -> str:
     return os.fsdecode(unquote_to_bytes(url.removeprefix("file://")))
 
 
@@ -76,7 +76,7 @@ class Folder:
         """The folder at a path or URL, on `fs` or else on the file system that its scheme names."""
         url = to_url(location)
         if url.startswith("file://"):
-            return cls(LocalFileSystem(), _local_path(url), url)
+            return cls(fs or LocalFileSystem(), local_path(url), url)
         try:
             fs = fs or fsspec.core.url_to_fs(url)[0]
         except (ImportError, ValueError) as error:

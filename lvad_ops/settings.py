@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from slugify import slugify
@@ -17,6 +17,12 @@ from lvad_ops.methods import defaults
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["float32", "bfloat16"]
+Issue = Literal[
+    "label", "outlier", "blank", "dark", "bright", "blurry", "leak", "duplicate", "near_duplicate"
+]
+# In the order that they are shown.
+ISSUES: tuple[Issue, ...] = get_args(Issue)
+COPY_ISSUES: tuple[Issue, ...] = ("leak", "duplicate", "near_duplicate")
 
 # A name becomes part of a DAG id, an asset's name and a path in the store.
 _NAME = re.compile(r"(?=.{1,100}$)[A-Za-z0-9]+(?:[._-][A-Za-z0-9]*)*", re.DOTALL)
@@ -72,14 +78,25 @@ class ScoreSettings(Settings):
     """The score above which an image is an outlier."""
 
 
+class CheckSettings(Settings):
+    ignore: tuple[Issue, ...] = ()
+    """Issues that are not to be raised."""
+    max_drift: Share = 0.1
+    """Drift is large, and fails the gate, if more of the new images are unlike the known ones."""
+
+
 class GateSettings(Settings):
     max_flagged_share: Share | None = None
     """Of the readable images."""
     max_unreadable_share: Share | None = None
     """Of all images, readable or not."""
+    max_issue_shares: dict[Issue, Share] = {}
+    """For an audit: of the readable images, such as `{"leak": 0, "blurry": 0.02}`."""
 
 
-class AuditSettings(ScanSettings, FeatureSettings, LVADSettings, ScoreSettings, GateSettings):
+class AuditSettings(
+    ScanSettings, FeatureSettings, LVADSettings, ScoreSettings, CheckSettings, GateSettings
+):
     """The settings of all of an audit's steps. Each operator reads its own part."""
 
 

@@ -25,6 +25,17 @@ def blue(seed):
     return noisy((30, 60, 220), seed)
 
 
+def scene(seed, size=(160, 120), colour=(128, 128, 128)):
+    """Coloured boxes with sharp edges, as varied as photos are."""
+    rng = np.random.default_rng(seed)
+    image = Image.new("RGB", size, colour)
+    for _ in range(25):
+        left, top = rng.integers(size)
+        box = (left, top, *map(int, (left, top) + rng.uniform(0.05, 0.3, 2) * size))
+        image.paste(tuple((colour + rng.integers(-90, 90, 3)).clip(0, 255).tolist()), box)
+    return image
+
+
 def part(seed):
     return draw_part(seed, side=96)
 

@@ -12,19 +12,32 @@ from lvad_ops.cli.jobs import AuditJob
 from lvad_ops.folder import Folder, shown, to_url
 from lvad_ops.report import wording
 from lvad_ops.settings import AuditSettings, check_name, default_name
-from lvad_ops.store.audit import Report, Scores, Verdict
+from lvad_ops.store.audit import Report, Scan, Verdict
+from lvad_ops.store.checks import Checks
 
 _DEFAULTS = AuditSettings()
 
 
 def audit(
-    source: Annotated[str, typer.Argument(help="A folder or URL. Sub-folders are labels.")],
+    source: Annotated[
+        str, typer.Argument(help="A folder, whose sub-folders are labels, or a manifest.")
+    ],
     name: options.NameOption = None,
     threshold: Annotated[
         float, typer.Option(help="Flag images that score above this.")
     ] = _DEFAULTS.threshold,
     max_flagged_share: options.MaxFlaggedOption = None,
     max_unreadable_share: options.MaxUnreadableOption = None,
+    max_share: Annotated[
+        list[str] | None,
+        typer.Option(metavar="ISSUE=SHARE", help="Exit with 3 if more have it, as in leak=0."),
+    ] = None,
+    max_drift: Annotated[
+        float, typer.Option(help="Exit with 3 if more of the new images are unlike the known.")
+    ] = _DEFAULTS.max_drift,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="ISSUE", help="Do not raise this issue.")
+    ] = None,
     backbone: Annotated[str, typer.Option(help="A timm model's name.")] = _DEFAULTS.backbone,
     weights: options.WeightsOption = None,
     image_size: Annotated[
@@ -38,8 +51,9 @@ def audit(
     home: options.HomeOption = options.DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Find the images that do not belong in a data set."""
+    """Find outliers, wrong labels, duplicates, bad pictures and drift in a data set."""
     settings = options.settings_among(locals(), AuditSettings)
+    settings["max_issue_shares"] = dict(limit.partition("=")[::2] for limit in max_share or [])
     with terminal.usage_checked():
         job = AuditJob(
             name=default_name(source) if name is None else check_name(name),
@@ -55,18 +69,20 @@ def audit(
 class AuditResult:
     job: AuditJob
     store: Folder
-    scores: Scores
+    scan: Scan
+    checks: Checks
     report: Report
     verdict: Verdict
 
     def facts(self) -> dict[str, Any]:
-        summary = self.scores.summary
+        summary = self.checks.summary
         return {
             "name": self.job.name,
             "source": shown(self.job.source),
+            "folder": shown(self.scan.source),
             "threshold": summary.threshold,
             "report": self.store.locate(self.report.page),
-            **self.scores.facts(self.store),
+            **self.checks.facts(self.store),
             "layout": summary.layout,
             "too_small": [group.label for group in summary.classes if group.too_small],
             "accepted": self.verdict.accepted,
@@ -74,7 +90,7 @@ class AuditResult:
         }
 
     def say(self) -> None:
-        summary = self.scores.summary
+        summary = self.checks.summary
         terminal.say(f"Audited {shown(self.job.source)} as {self.job.name}")
         terminal.say_table(
             {
@@ -82,10 +98,15 @@ class AuditResult:
                 "Images": f"{summary.images:,} ({summary.embedded:,} embedded in this run)",
                 "Bit depth": f"{summary.bit_depth} for deep images" if summary.bit_depth else None,
                 "Flagged": f"{summary.flagged:,} ({summary.flagged / summary.images:.1%})",
+                "Issues": wording.issue_counts(summary),
                 "Unreadable": f"{summary.unreadable:,}",
                 "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
+                "Removed": f"{summary.removed:,} of those, by review" if summary.removed else None,
+                "Changes": wording.changes(summary.changes) if summary.changes else None,
+                "Drift": wording.drift(summary.drift) if summary.drift else None,
                 "Note": wording.too_small(summary),
-                "Results": self.store.locate(self.scores.results),
+                "Results": self.store.locate(self.checks.results),
+                "Clean": f"{summary.clean:,} in {self.store.locate(self.checks.clean)}",
                 "Report": self.store.locate(self.report.page),
             }
         )
@@ -95,5 +116,6 @@ def run_audit(home: Home, job: AuditJob) -> AuditResult:
     with terminal.progress_display() as show:
         verdict = run_job(home, job, show).step(Verdict)
     report = home.store.step(verdict.report, Report)
-    scores = home.store.step(report.scores, Scores)
-    return AuditResult(job, home.store.folder, scores, report, verdict)
+    checks = home.store.step(report.results, Checks)
+    scan = home.store.step(checks.scan, Scan)
+    return AuditResult(job, home.store.folder, scan, checks, report, verdict)

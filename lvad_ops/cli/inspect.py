@@ -17,7 +17,7 @@ from lvad_ops.store.inspection import Inspection
 
 
 def inspect(
-    source: Annotated[str, typer.Argument(help="A folder or URL with the images to judge.")],
+    source: Annotated[str, typer.Argument(help="A folder or manifest with the images to judge.")],
     name: options.ModelNameOption = None,
     max_flagged_share: options.MaxFlaggedOption = None,
     max_unreadable_share: options.MaxUnreadableOption = None,
@@ -73,5 +73,5 @@ def run_inspection(home: Home, job: InspectJob) -> InspectionResult:
     with terminal.progress_display() as show:
         verdict = run_job(home, job, show).step(Verdict)
     report = home.store.step(verdict.report, Report)
-    inspection = home.store.step(report.scores, Inspection)
+    inspection = home.store.step(report.results, Inspection)
     return InspectionResult(job, home.store.folder, inspection, report, verdict)

@@ -5,7 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
+from lvad_ops.cli.home import Home
+from lvad_ops.folder import Folder
 from lvad_ops.settings import Settings
+from lvad_ops.store.store import Store
 
 DEFAULT_HOME = Path("~/.lvad-ops")
 
@@ -19,6 +22,9 @@ NameOption = Annotated[
 ]
 ModelNameOption = Annotated[
     str | None, typer.Option(help="The model's name.", show_default="the only one")
+]
+StoreOption = Annotated[
+    str | None, typer.Option(help="The store of an Airflow of your own, in place of the home's.")
 ]
 MaxFlaggedOption = Annotated[
     float | None, typer.Option(help="Exit with 3 if more are flagged; 0.05 is 5%.")
@@ -37,6 +43,10 @@ BitDepthOption = Annotated[
     int | None,
     typer.Option(help="Bits in use in 16-bit files.", show_default="from the data"),
 ]
+
+
+def open_store(store: str | None, home: Path) -> Store:
+    return Store(Folder.at(store)) if store else Home(home.expanduser().resolve()).store
 
 
 def settings_among(arguments: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:

@@ -92,6 +92,7 @@ def usage_checked() -> Iterator[None]:
     except pydantic.ValidationError as invalid:
         first = invalid.errors()[0]
         option = "--" + str(first["loc"][0]).replace("_", "-")
+        option = option.replace("max-issue-shares", "max-share")
         raise typer.BadParameter(first["msg"], param_hint=option) from None
     except LvadOpsError as error:
         raise typer.BadParameter(str(error)) from None

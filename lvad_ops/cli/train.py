@@ -21,7 +21,7 @@ _DEFAULTS = RetrainSettings()
 
 
 def train(
-    good: Annotated[str, typer.Argument(help="A folder or URL with photos of good parts.")],
+    good: Annotated[str, typer.Argument(help="A folder or manifest with photos of good parts.")],
     validation: Annotated[
         str | None, typer.Option(help="A folder of good/ and defects, for the gate to compare on.")
     ] = None,

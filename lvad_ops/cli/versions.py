@@ -1,33 +1,26 @@
 """`lvad-ops versions` and `lvad-ops rollback`."""
 
 import getpass
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from lvad_ops.cli import options, terminal
-from lvad_ops.cli.home import Home
 from lvad_ops.errors import InputError
-from lvad_ops.folder import Folder
 from lvad_ops.report import wording
 from lvad_ops.store.models import Models, model_names
 from lvad_ops.store.store import Store
 
-StoreOption = Annotated[
-    str | None, typer.Option(help="The store of an Airflow of your own, in place of the home's.")
-]
-
 
 def versions(
     name: options.ModelNameOption = None,
-    store: StoreOption = None,
+    store: options.StoreOption = None,
     home: options.HomeOption = options.DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """List a model's versions."""
     with terminal.failures_explained(as_json):
-        models = choose_model(_open(store, home), name, need_live=False)
+        models = choose_model(options.open_store(store, home), name, need_live=False)
         known, been_live = models.versions(), [change.version for change in models.changes()]
     live = been_live[-1] if been_live else None
     if as_json:
@@ -52,13 +45,13 @@ def rollback(
         ),
     ] = None,
     name: options.ModelNameOption = None,
-    store: StoreOption = None,
+    store: options.StoreOption = None,
     home: options.HomeOption = options.DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Make an earlier version the live model."""
     with terminal.failures_explained(as_json):
-        models = choose_model(_open(store, home), name, need_live=False)
+        models = choose_model(options.open_store(store, home), name, need_live=False)
         change = models.roll_back(getpass.getuser(), to)
     if as_json:
         terminal.say_json({"name": models.name, "live_version": change.version})
@@ -79,7 +72,3 @@ def choose_model(store: Store, name: str | None, *, need_live: bool = True) -> M
         return Models(store, name or names[0])
     fault = f"{name} has no live model" if name else "There are several models"
     raise InputError(f"{fault}. Give --name, one of: {', '.join(names)}.")
-
-
-def _open(store: str | None, home: Path) -> Store:
-    return Store(Folder.at(store)) if store else Home(home.expanduser().resolve()).store

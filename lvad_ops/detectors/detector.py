@@ -21,14 +21,13 @@ from lvad_ops.detectors.classifier import ClassifierScorer
 from lvad_ops.detectors.patch import PatchScorer
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder
-from lvad_ops.images.decode import decode, probe_depth
+from lvad_ops.images.decode import THUMBNAIL_SIDE, Picture, decode, probe_depth
 from lvad_ops.images.depth import settle_depth
 from lvad_ops.images.frames import Size, frame_size, to_frame
 from lvad_ops.images.reading import content_id
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import Calibration, calibrate, images_needed
-from lvad_ops.methods.copies import are_copies
-from lvad_ops.methods.cutpaste import Images, Sample, make_samples, small_grey
+from lvad_ops.methods.cutpaste import Images, Sample, make_samples
 from lvad_ops.progress import Progress
 from lvad_ops.settings import RetrainSettings
 from lvad_ops.store.models import Models
@@ -85,25 +84,25 @@ class DefectDetector:
         bit_depth = settle_depth(depths, None)
         roles = {image: holdout.role_by_hash(image) for image in sorted(paths)}
         roles |= holdout.top_up(roles, images_needed(settings.false_alarm_rate))
-        training = [paths[i] for i in roles if roles[i] == "train"][: settings.max_train_images]
-        held_out = [paths[i] for i in roles if roles[i] != "train"][: settings.max_train_images]
+        chosen = [i for i in roles if roles[i] == "train"][: settings.max_train_images]
+        chosen += [i for i in roles if roles[i] != "train"][: settings.max_train_images]
 
-        def read(path: Path, side: int) -> Image.Image:
-            with _naming(path):
-                return decode(path.read_bytes(), side=side, bit_depth=bit_depth).image
+        def read(image: str, side: int) -> Picture:
+            with _naming(paths[image]):
+                return decode(paths[image].read_bytes(), side=side, bit_depth=bit_depth)
 
-        frame = frame_size([read(path, 32).size for path in training], settings.image_size)
-        frames, held_out_frames = (
-            np.stack([to_frame(read(path, max(frame)), frame) for path in part])
-            for part in (training, held_out)
-        )
-        greys, held_out_greys = (
-            np.stack([small_grey(Image.fromarray(pixels)) for pixels in part])
-            for part in (frames, held_out_frames)
-        )
-        frames = frames[~are_copies(greys, held_out_greys)]
-        if len(frames) < 2:
+        glanced = (read(image, THUMBNAIL_SIDE) for image in chosen)
+        signatures, sizes = zip(*((p.signature, (p.width, p.height)) for p in glanced), strict=True)
+        original = holdout.originals(signatures, [*map(min, sizes)], [roles[i] for i in chosen])
+        distinct = [image for number, image in enumerate(chosen) if original[number] == number]
+        training = [image for image in distinct if roles[image] == "train"]
+        if len(training) < 2:
             raise InputError("The images are nearly all copies of each other.")
+        frame = frame_size(sizes, settings.image_size)
+        frames, held_out_frames = (
+            np.stack([to_frame(read(image, max(frame)).image, frame) for image in part])
+            for part in (training, [image for image in distinct if roles[image] != "train"])
+        )
         made = make_samples(
             frames, settings.cutpaste, settings.samples, settings.seed, settings.t1, settings.t2
         )

@@ -14,9 +14,10 @@ from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
 
 from lvad_ops.errors import UnreadableImage
 from lvad_ops.images import depth
+from lvad_ops.methods import copies
 
-# Part of every cache key: raise it when a change here alters any decoded pixel.
-DECODER_VERSION = 1
+# Part of every cache key: raise it when a change here alters any decoded pixel or measure.
+DECODER_VERSION = 2
 MAX_PIXELS = 250_000_000
 # Naming the formats keeps Pillow from handing a disguised file to Ghostscript.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
@@ -48,6 +49,8 @@ class Picture:
     image: Image.Image
     width: int
     height: int
+    # Equal, but for noise, in the image's re-saved and resized copies.
+    signature: bytes
 
     def thumbnail(self, side: int = THUMBNAIL_SIDE) -> bytes:
         """A small JPEG of the whole frame."""
@@ -66,17 +69,23 @@ def decode(data: bytes, *, side: int, bit_depth: int | None = None) -> Picture:
     with _opened(data) as file:
         width, height = file.size
         enough = side * 3 // 2
-        file.draft(None, (enough, enough))
+        drafted = file.draft(None, (enough, enough))
         image = depth.to_8_bits(file, data, bit_depth) if depth.is_deep(file) else file
         image.load()
         # Asked after loading, because the TIFF reader turns the image itself and drops the tag.
         orientation = _orientation(file)
         image = _on_white(image)
-        image = image.reduce(max(1, min(image.size) // (2 * enough)))
+        # Reducing pads the last row and column, which would shift a signature against its copy's.
+        extent = drafted[1] if drafted else (0, 0, *image.size)
+        factor = max(1, min(image.size) // (2 * enough))
+        image = image.reduce(factor)
         image = _to_srgb(image, file.info.get("icc_profile"))
+    box = (0, 0, extent[2] / factor, extent[3] / factor)
+    small = image.resize((copies.SIDE, copies.SIDE), Image.Resampling.BILINEAR, box)
     if orientation in _UPRIGHT:
-        image = image.transpose(_UPRIGHT[orientation])
-    return Picture(image, *((height, width) if orientation > 4 else (width, height)))
+        image, small = (each.transpose(_UPRIGHT[orientation]) for each in (image, small))
+    size = (height, width) if orientation > 4 else (width, height)
+    return Picture(image, *size, copies.signature(small))
 
 
 def probe_depth(data: bytes) -> int | None:

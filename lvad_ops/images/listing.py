@@ -6,9 +6,9 @@ import errno
 import os
 import stat
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path, PurePosixPath
-from typing import Literal
+from typing import Any, Literal
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import OUTPUT_MARKER, Folder, printable
@@ -21,6 +21,7 @@ IMAGE_SUFFIXES = frozenset({
 NOT_AN_IMAGE_FILE = "not an image file"
 
 _HIDDEN = "hidden or system file"
+_NOT_A_FILE = "not a regular file"
 _SYSTEM_NAMES = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "lost+found", "Thumbs.db"})
 # What the various file systems change when a file's content changes.
 _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
@@ -33,18 +34,35 @@ class Found:
     fingerprint: str | None = None
     status: Literal["ok", "unreadable", "skipped"] = "ok"
     reason: str | None = None
+    # From a manifest.
+    label: str | None = None
+    split: str | None = None
+    line: int | None = None
 
 
 def list_files(source: Folder) -> Iterator[Found]:
     """Every file under `source`, in no set order. "ok" means only that it may be an image."""
-    if not source.exists():
-        raise InputError(f"The folder {source} does not exist.")
-    if source.retried(source.fs.info, source.root)["type"] == "file":
-        raise InputError(f"{source} is a file, not a folder.")
     if source.is_local:
         yield from _walk_disk(Path(source.root), "", (Path(source.root),), source)
     else:
         yield from _walk_objects(source, "")
+
+
+def look_up(folder: Folder, path: str) -> Found:
+    """One file that a manifest lists. Listing it says that its folders are meant, hidden or not."""
+    name = PurePosixPath(path).name
+    try:
+        if folder.is_local:
+            found = _on_disk(name, Path(folder.full(path)).stat())
+        else:
+            found = _object(name, folder.retried(folder.fs.info, folder.full(path)))
+    except FileNotFoundError:
+        found = Found(name, None, "unreadable", "listed, but not found")
+    except OSError as error:
+        if not folder.is_local:
+            raise
+        found = _out_of_reach(name, error)
+    return replace(found, path=path)
 
 
 def _walk_objects(source: Folder, folder: str) -> Iterator[Found]:
@@ -56,8 +74,7 @@ def _walk_objects(source: Folder, folder: str) -> Iterator[Found]:
         if entry["type"] == "directory":
             yield from _walk_objects(source, path)
         else:
-            version = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), None)
-            yield _file(path, entry["size"], f"{entry['size']}:{version}" if version else None)
+            yield _object(path, entry)
 
 
 def _walk_disk(
@@ -85,14 +102,26 @@ def _walk_disk(
                     yield Found(path, None, "skipped", "link to a folder above it")
                 else:
                     yield from _walk_disk(real, f"{path}/", (*entered, real), source)
-            elif stat.S_ISREG(status.st_mode):
-                # Copying tools can preserve a file's size and mtime, but not its ctime.
-                fingerprint = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-                yield _file(path, status.st_size, fingerprint)
             else:
-                yield Found(path, None, "skipped", "not a regular file")
+                yield _on_disk(path, status)
         except OSError as error:
             yield _out_of_reach(path, error)
+
+
+def _on_disk(path: str, status: os.stat_result) -> Found:
+    if not stat.S_ISREG(status.st_mode):
+        return Found(path, None, "skipped", _NOT_A_FILE)
+    # Copying tools can preserve a file's size and mtime, but not its ctime.
+    return _file(
+        path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    )
+
+
+def _object(path: str, entry: dict[str, Any]) -> Found:
+    if entry["type"] == "directory":
+        return Found(path, None, "skipped", _NOT_A_FILE)
+    version = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), None)
+    return _file(path, entry["size"], f"{entry['size']}:{version}" if version else None)
 
 
 def _file(path: str, size: int, fingerprint: str | None) -> Found:
@@ -108,6 +137,7 @@ def _out_of_reach(path: str, error: OSError) -> Found:
         errno.ENOENT: "dead link, or deleted during the run",
         errno.ENOTDIR: "dead link",
         errno.ELOOP: "link that leads back to itself",
+        errno.ENAMETOOLONG: "its name is too long",
         errno.EACCES: "permission denied",
     }
     if error.errno not in reasons:

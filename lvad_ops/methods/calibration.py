@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lvad_ops.methods.robust import median_and_spread
+
 # "Good" folders hold some defects. Scores this many robust deviations up are taken to be such.
 SUSPECT_DEVIATIONS = 3.0
 MAX_SUSPECT_SHARE = 0.15
-_MAD_TO_SIGMA = 1.4826
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,6 @@ def images_needed(rate: float) -> int:
 
 
 def suspects(scores: NDArray[np.floating]) -> NDArray[np.bool_]:
-    median = np.median(scores)
-    spread = _MAD_TO_SIGMA * np.median(np.abs(scores - median))
+    median, spread = median_and_spread(scores)
     highest_safe = np.sort(scores)[-1 - int(MAX_SUSPECT_SHARE * len(scores))]
     return np.asarray(scores > max(median + SUSPECT_DEVIATIONS * spread, highest_safe))

@@ -133,7 +133,7 @@ def plain(images: Images, count: int, seed: int) -> Samples:
     return Samples(samples)
 
 
-def small_grey(image: Image.Image) -> Grey:
+def _small_grey(image: Image.Image) -> Grey:
     return np.asarray(image.convert("F").resize((PAIR_SIDE, PAIR_SIDE), Image.Resampling.BILINEAR))
 
 
@@ -141,7 +141,7 @@ def _similar_pairs(
     images: Images, t1: float | None
 ) -> tuple[dict[int, list[tuple[int, float]]], float]:
     """Each image's partners with their SSIM, and the T1 that they passed."""
-    small = np.stack([small_grey(Image.fromarray(image)) for image in images])
+    small = np.stack([_small_grey(Image.fromarray(image)) for image in images])
     flat = small.reshape(len(small), -1).astype(np.float64)
     norms = (flat**2).sum(axis=1)
     gaps = norms[:, None] + norms - 2 * flat @ flat.T

@@ -12,4 +12,8 @@ OUTLIER_THRESHOLD: Final = 4.5
 # With fewer distinct points, a median and its spread say too little to accuse one.
 MIN_TO_JUDGE: Final = 8
 
+DRIFT_FALSE_ALARM_RATE: Final = 0.05
+# Of a picture's quality.
+MEASURES: Final = ("contrast", "light", "shade", "sharpness")
+
 CutPasteKind = Literal["conditional", "plain"]

@@ -7,11 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from lvad_ops.methods.robust import median_and_spread
+
 # Photos from a production line hardly differ, and their slightest variation is no anomaly.
 MIN_SPREAD = 0.04
 # The spread of a small sample is often underestimated, so it is widened by (1 + this / n).
 SMALL_SAMPLE_ALLOWANCE = 3
-_MAD_TO_SIGMA = 1.4826
 _LINEAR_BELOW = 0.05
 
 
@@ -22,13 +23,22 @@ class DeviationScale:
 
     @classmethod
     def fit(cls, similarity: NDArray[np.float64]) -> DeviationScale:
-        remoteness = _remoteness(similarity)
-        median = np.median(remoteness)
-        spread = np.hypot(_MAD_TO_SIGMA * np.median(np.abs(remoteness - median)), MIN_SPREAD)
-        return cls(float(median), float(spread * (1 + SMALL_SAMPLE_ALLOWANCE / len(similarity))))
+        median, spread = median_and_spread(_remoteness(similarity))
+        allowance = 1 + SMALL_SAMPLE_ALLOWANCE / len(similarity)
+        return cls(median, float(np.hypot(spread, MIN_SPREAD) * allowance))
 
     def deviations(self, similarity: NDArray[np.float64]) -> NDArray[np.float64]:
         return (_remoteness(similarity) - self.median) / self.spread
+
+
+def directions(features: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Unit vectors whose products are similarities.
+
+    The square root keeps a few strong activations from deciding a distance.
+    """
+    points = np.copysign(np.sqrt(np.abs(features)), features)
+    points -= points.mean(axis=1, keepdims=True)
+    return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12))
 
 
 def _remoteness(similarity: NDArray[np.float64]) -> NDArray[np.float64]:

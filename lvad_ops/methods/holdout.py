@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lvad_ops.methods.copies import group_copies
 
 Role = Literal["train", "calibration", "gate"]
 
@@ -11,6 +16,7 @@ MIN_IMAGES = 10
 CALIBRATION_SHARE = 0.15
 GATE_SHARE = 0.08
 _GATE_MINIMUM = 8
+_MOST_GUARDED_FIRST = ("validation", "gate", "calibration", "train")
 
 
 def role_by_hash(content_id: str) -> Role:
@@ -33,3 +39,12 @@ def top_up(
     spare = sorted((i for i in roles if roles[i] == "train"), key=lambda i: (i in trained_on, i))
     short = [r for r in minimum for _ in range(minimum[r] - list(roles.values()).count(r))]
     return dict(zip(spare, short, strict=False))
+
+
+def originals(
+    signatures: Sequence[bytes], short_sides: Sequence[int], roles: Sequence[str]
+) -> NDArray[np.int64]:
+    """For each image, the one that stands for it and its copies: a held-out one if there is any."""
+    order = np.argsort([_MOST_GUARDED_FIRST.index(role) for role in roles], kind="stable")
+    rows = np.frombuffer(b"".join(signatures), np.uint8).reshape(len(order), -1)
+    return order[group_copies(rows[order], np.array(short_sides)[order])][order.argsort()]

@@ -3,6 +3,7 @@
 from lvad_ops.operators.audit import (
     AuditGateOperator,
     AuditReportOperator,
+    CheckImagesOperator,
     FitLVADOperator,
     ScoreLVADOperator,
 )
@@ -27,6 +28,7 @@ from lvad_ops.operators.retrain import (
 __all__ = [
     "AuditGateOperator",
     "AuditReportOperator",
+    "CheckImagesOperator",
     "CutPasteOperator",
     "EvaluateModelOperator",
     "ExtractFeaturesOperator",

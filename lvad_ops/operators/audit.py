@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any, cast
 from airflow.sdk.exceptions import AirflowFailException
 
 from lvad_ops.operators.base import Output, StageOperator, Upstream, location_of, output
-from lvad_ops.settings import GateSettings, LVADSettings, ScoreSettings
+from lvad_ops.settings import CheckSettings, GateSettings, LVADSettings, ScoreSettings
 from lvad_ops.store.audit import Extraction, Fit, Report, Scores
+from lvad_ops.store.checks import Checks
 from lvad_ops.store.store import Store
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class FitLVADOperator(StageOperator):
 
 
 class ScoreLVADOperator(StageOperator):
-    """Scores every image, and writes the results table.
+    """Scores every image, and writes a results table in which the only issue is `outlier`.
 
     :param models: the output of `FitLVADOperator`.
     """
@@ -59,11 +60,12 @@ class ScoreLVADOperator(StageOperator):
         from lvad_ops.stages.score import score
 
         step = score(store, store.step(location_of(self.models), Fit), self.settings)
-        return output(step, **step.facts(store.folder))
+        counts = step.counts.model_dump(exclude={"drift", "issues"})
+        return output(step, results=store.folder.locate(step.results), **counts)
 
 
-class AuditReportOperator(StageOperator):
-    """Writes the HTML report, which names any limit of `settings` that is passed.
+class CheckImagesOperator(StageOperator):
+    """Finds every kind of issue, drift and changes, and writes the results and exports.
 
     :param scores: the output of `ScoreLVADOperator`.
     """
@@ -71,16 +73,38 @@ class AuditReportOperator(StageOperator):
     template_fields: Sequence[str] = (*StageOperator.template_fields, "scores")
 
     def __init__(
-        self, *, scores: Upstream, settings: GateSettings | None = None, **kwargs: Any
+        self, *, scores: Upstream, settings: CheckSettings | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.scores = scores
+        self.settings = settings or CheckSettings()
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.check import check
+
+        step = check(store, store.step(location_of(self.scores), Scores), self.settings)
+        return output(step, **step.facts(store.folder))
+
+
+class AuditReportOperator(StageOperator):
+    """Writes the HTML report, which names any limit of `settings` that is passed.
+
+    :param results: the output of `CheckImagesOperator`.
+    """
+
+    template_fields: Sequence[str] = (*StageOperator.template_fields, "results")
+
+    def __init__(
+        self, *, results: Upstream, settings: GateSettings | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.results = results
         self.settings = settings or GateSettings()
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.report import report
 
-        step = report(store, store.step(location_of(self.scores), Scores), self.settings)
+        step = report(store, store.step(location_of(self.results), Checks), self.settings)
         return output(step, report=store.folder.locate(step.page))
 
 
@@ -110,4 +134,4 @@ class AuditGateOperator(StageOperator):
         return self.announce(context, output(verdict, report=page, **self.facts(store, report)))
 
     def facts(self, store: Store, report: Report) -> Output:
-        return store.step(report.scores, Scores).facts(store.folder)
+        return store.step(report.results, Checks).facts(store.folder)

@@ -28,7 +28,7 @@ Location = str | os.PathLike[str]
 def open_folder(location: Location, conn_id: str | None) -> Folder:
     """Without a connection, the file system finds its credentials in its own usual way."""
     url = to_url(location)
-    if conn_id is None:
+    if conn_id is None or url.startswith("file://"):
         return Folder.at(url)
     try:
         return Folder.at(url, get_fs(url.partition("://")[0], conn_id))

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 class ScanImagesOperator(SourceOperator):
     """Starts a run: lists `source`, and hashes what is new or changed.
 
-    :param source: a folder or URL. (templated)
+    :param source: a folder or a manifest, as a path or URL. (templated)
     :param name: the data set's name. Defaults to one derived from `source`. (templated)
     :param pipeline: the kind of run that this scan starts.
     """
@@ -56,7 +56,7 @@ class ScanImagesOperator(SourceOperator):
         source = self.open_source(self.source)
         name = self.name or default_name(source.url)
         run = store.start_run(name, self.pipeline, origin_of(context))
-        step = scan(store, run, source, self.settings)
+        step = scan(store, run, source, self.settings, self.open_source)
         return output(step, files=step.files_found, read=step.files_read)
 
 

@@ -36,12 +36,12 @@ class InspectImagesOperator(SourceOperator):
 
 
 class InspectionReportOperator(AuditReportOperator):
-    """Writes the HTML report with heatmaps. `scores` is the output of `InspectImagesOperator`."""
+    """Writes the HTML report with heatmaps. `results` is the output of `InspectImagesOperator`."""
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.report import inspection_report
 
-        inspection = store.step(location_of(self.scores), Inspection)
+        inspection = store.step(location_of(self.results), Inspection)
         step = inspection_report(store, inspection, self.settings)
         return output(step, report=store.folder.locate(step.page))
 
@@ -50,4 +50,4 @@ class InspectionGateOperator(AuditGateOperator):
     """The audit's gate, for the output of `InspectionReportOperator`."""
 
     def facts(self, store: Store, report: Report) -> Output:
-        return store.step(report.scores, Inspection).facts(store.folder)
+        return store.step(report.results, Inspection).facts(store.folder)

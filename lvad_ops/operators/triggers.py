@@ -5,12 +5,13 @@ from __future__ import annotations
 import asyncio
 import hashlib
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from lvad_ops.errors import LvadOpsError
-from lvad_ops.images.listing import list_files
+from lvad_ops.images.source import open_source
 from lvad_ops.operators.base import open_folder
 
 
@@ -48,9 +49,12 @@ class FolderChangedTrigger(BaseEventTrigger):
         """A sum, so that the listing's order does not matter. None while there is no image."""
         total = 0
         try:
-            for found in list_files(open_folder(self.source, self.conn_id)):
+            opener = partial(open_folder, conn_id=self.conn_id)
+            for found in open_source(opener(self.source), opener).files:
                 if found.status == "ok":
-                    entry = ascii((found.path, found.fingerprint)).encode()
+                    entry = ascii(
+                        (found.path, found.fingerprint, found.label, found.split)
+                    ).encode()
                     total += int.from_bytes(hashlib.sha256(entry).digest()[:16])
         except (LvadOpsError, OSError) as error:
             self.log.warning("Cannot list %s: %s", self.source, error)

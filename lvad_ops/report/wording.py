@@ -4,8 +4,22 @@ from __future__ import annotations
 
 from lvad_ops.methods.calibration import Calibration, images_needed
 from lvad_ops.methods.defaults import MIN_TO_JUDGE
-from lvad_ops.store.audit import Summary
+from lvad_ops.store.audit import ClassDrift, Drift
+from lvad_ops.store.checks import Changes, Summary
+from lvad_ops.store.decisions import Decision
 from lvad_ops.store.retrain import Metrics
+
+ISSUE_TITLES = {
+    "label": "Wrong labels",
+    "outlier": "Outliers",
+    "blank": "Blank",
+    "dark": "Too dark",
+    "bright": "Too bright",
+    "blurry": "Blurry",
+    "leak": "Leaks between splits",
+    "duplicate": "Exact duplicates",
+    "near_duplicate": "Near duplicates",
+}
 
 _MOST_NAMED = 10
 
@@ -20,12 +34,76 @@ def class_name(label: str | None) -> str:
 
 def layout(summary: Summary) -> str:
     classes = count(sum(c.label is not None for c in summary.classes), "class", "classes")
+    origin = "the manifest" if summary.from_manifest else "folder names"
     return {
-        "flat": "a flat folder, no labels",
-        "classes": f"{classes}, from folder names",
-        "splits": "splits from folder names, no labels",
-        "splits and classes": f"splits and {classes}, from folder names",
+        "flat": f"{'a manifest' if summary.from_manifest else 'a flat folder'}, no labels",
+        "classes": f"{classes}, from {origin}",
+        "splits": f"splits from {origin}, no labels",
+        "splits and classes": f"splits and {classes}, from {origin}",
     }[summary.layout]
+
+
+def issues(names: list[str]) -> str:
+    return ", ".join(name.replace("_", " ") for name in names)
+
+
+def issue_counts(summary: Summary) -> str | None:
+    return (
+        ", ".join(f"{files:,} {issues([name])}" for name, files in summary.issues.items()) or None
+    )
+
+
+def changes(changed: Changes) -> str:
+    files = changed.model_dump(include={"added", "changed", "renamed", "removed"})
+    told = ", ".join(f"{number:,} {kind}" for kind, number in files.items() if number)
+    return (
+        f"{f'files: {told}' if told else 'the same files'}; findings: "
+        f"{changed.new_findings:,} new, {changed.resolved_findings:,} resolved"
+    )
+
+
+def drift(found: Drift | None) -> str:
+    if found is None:
+        return "Not tested: there is no accepted audit to compare with."
+    arrivals = count(found.arrivals, "image")
+    since = f"since the accepted audit of {found.since:%Y-%m-%d %H:%M} UTC"
+    if not found.arrivals:
+        return f"No image is new {since}."
+    if found.p_value is None or found.effect is None:
+        return f"Not tested: too few known images to compare with the {arrivals} new {since}."
+    chance = "p < 0.0001" if found.p_value < 1e-4 else f"p = {found.p_value:.2g}"
+    if not found.detected:
+        return f"None in the {arrivals} new {since} ({chance})."
+    return (
+        f"{'Large' if found.large else 'Slight'}: of the {arrivals} new {since}, "
+        f"{found.effect:.0%} are unlike those before ({chance})"
+        f"{''.join(map(_class_drift, found.classes[:_MOST_NAMED]))}."
+    )
+
+
+def large_drift(found: Drift | None, name: str) -> str | None:
+    """Why the gate refuses it, and the way on."""
+    if found is None or not found.large:
+        return None
+    return (
+        f"{drift(found).replace('Large', 'Drift is large', 1)} The limit is {found.limit:.0%}. "
+        f"If these images belong, run: lvad-ops accept --name {name}"
+    )
+
+
+def _class_drift(found: ClassDrift) -> str:
+    if found.label is None and not found.pooled:
+        return ""
+    where = "new or very small classes" if found.pooled else found.label
+    return f"; in {where}, {found.effect:.0%} of {found.arrivals:,}"
+
+
+def decision(made: Decision) -> str:
+    first, others = made.targets[0].path, len(made.targets) - 1
+    return (
+        f"{made.action} {first}{f' and {others:,} more' if others else ''}"
+        f"{f' as {made.label}' if made.label else ''}"
+    )
 
 
 def too_small(summary: Summary) -> str | None:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import shutil
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageEnhance, ImageFilter
 
 # Class: the photo that its images are cut from, and the photos that its strangers come from.
 _CLASSES = {
@@ -16,24 +17,62 @@ _CLASSES = {
     "gravel": ("gravel", ("rocket", "camera")),
 }
 _PER_CLASS = 50
+_BATCH = 60
 _SIDE = 224
 
 
-def make_photos(folder: Path) -> set[str]:
-    """Write the data set, the same every time. Return the paths of the planted strangers."""
+def make_photos(folder: Path) -> dict[str, str]:
+    """Write the data set afresh, the same every time. Return each planted file's issue."""
+    shutil.rmtree(folder, ignore_errors=True)
     rng = np.random.default_rng(0)
-    planted = set()
+    planted = {}
     for label, (own, others) in _CLASSES.items():
-        (folder / label).mkdir(parents=True, exist_ok=True)
         photos = {name: _photo(name) for name in (own, *others)}
         for number, name in enumerate(rng.permutation([own] * _PER_CLASS + list(others))):
-            path = f"{label}/{number:03}.jpg"
-            _view(photos[name], rng).save(folder / path, quality=90)
+            path = f"{'test' if number % 5 == 4 else 'train'}/{label}/{number:03}.jpg"
+            _save(_view(photos[name], rng), folder / path)
             if name != own:
-                planted.add(path)
-    (folder / "cat/interrupted.jpg").write_bytes((folder / "cat/000.jpg").read_bytes()[:3000])
+                planted[path] = "outlier"
+
+    def view(label: str) -> Image.Image:
+        return _view(_photo(_CLASSES[label][0]), rng)
+
+    def stored(path: str) -> Image.Image:
+        return Image.open(folder / path)
+
+    faults = {
+        "train/coffee/misfiled.jpg": ("label", view("cat")),
+        "train/brick/misfiled.jpg": ("label", view("gravel")),
+        "train/cat/night.jpg": ("dark", ImageEnhance.Brightness(view("cat")).enhance(0.2)),
+        "train/gravel/glare.jpg": ("bright", ImageEnhance.Brightness(view("gravel")).enhance(3)),
+        "train/coffee/shaken.jpg": ("blurry", view("coffee").filter(ImageFilter.GaussianBlur(4))),
+        "train/brick/lens-cap.jpg": ("blank", Image.new("RGB", (_SIDE, _SIDE), (9, 9, 9))),
+        "train/cat/small.jpg": ("near_duplicate", stored("train/cat/001.jpg").resize((150, 150))),
+        "train/coffee/from-test.jpg": ("leak", stored("test/coffee/004.jpg")),
+    }
+    for path, (issue, image) in faults.items():
+        _save(image, folder / path)
+        planted[path] = issue
+    shutil.copy(folder / "train/gravel/001.jpg", folder / "train/gravel/001 copy.jpg")
+    planted["train/gravel/001 copy.jpg"] = "duplicate"
+
+    whole = (folder / "train/cat/000.jpg").read_bytes()
+    (folder / "train/cat/interrupted.jpg").write_bytes(whole[:3000])
     (folder / "notes.txt").write_text("Crops of scikit-image's sample photos, made by lvad-ops.\n")
     return planted
+
+
+def add_bad_batch(folder: Path) -> int:
+    """A delivery of one class that is all of something else. Return its size."""
+    rng, photo = np.random.default_rng(1), _photo("grass")
+    for number in range(_BATCH):
+        _save(_view(photo, rng), folder / f"train/gravel/delivery-{number:03}.jpg")
+    return _BATCH
+
+
+def _save(image: Image.Image, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    image.save(path, quality=90)
 
 
 def _photo(name: str) -> Image.Image:

@@ -69,7 +69,8 @@ def _embed(
     work: list[Row], source: Folder, backbone: Backbone, progress: Progress
 ) -> Iterator[Row]:
     """Reading, decoding and inference each have their own threads, and run at the same time."""
-    for row, vector in backbone.embed(decoded(work, source, backbone.side, backbone.prepare)):
+    pictures = decoded(work, source, backbone.side, backbone.prepare, measured=True)
+    for row, vector in backbone.embed(pictures):
         if vector is not None and not np.isfinite(vector).all():
             raise InputError("The backbone gives features that are not finite. Check its weights.")
         yield {**row, "vector": vector}

@@ -1,4 +1,4 @@
-"""Fits one LVAD model for each class."""
+"""Fits one LVAD model for each class, on one image of each group of copies."""
 
 from __future__ import annotations
 
@@ -7,15 +7,16 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import shown
-from lvad_ops.methods import lvad
+from lvad_ops.methods import copies, lvad
 from lvad_ops.progress import Progress
 from lvad_ops.settings import LVADSettings
 from lvad_ops.stages.outcomes import join_outcomes, line_up, locate_images, require_an_image
-from lvad_ops.store.audit import FILES, INDEX, ClassModel, Extraction, Fit, Plan, Scan
+from lvad_ops.store.audit import AUDIT_INDEX, FILES, ClassModel, Extraction, Fit, Plan, Scan
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
@@ -29,14 +30,15 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: LVADSettings)
         db.load_file("files", FILES, store.folder, scan.files)
         locate_images(db, features, plan.part_prefix)
         join_outcomes(db)
-        require_an_image(db, "outcomes", shown(scan.source))
+        require_an_image(db, "outcomes", shown(scan.given))
+        _group_copies(db, features)
         classes = line_up(db, settings.max_fit_images)
         progress = Progress("Fitting classes", len(classes))
         models = []
         with features.gather(db, "lined_up") as vectors:
             for group in classes:
-                model = _fit_class(vectors.read(group["start"], group["count"]), settings)
-                models.append(_keep(store, group["label"], model))
+                model = _fit_class(vectors.read(group.start, group.count), settings)
+                models.append(_keep(store, group.label, model))
                 progress.advance()
         step = Fit(
             location=store.new_step(plan.run_location, Fit),
@@ -46,7 +48,9 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: LVADSettings)
             embedded=sum(extraction.embedded for extraction in extractions),
             classes=models,
         )
-        write_batches(store.folder, step.index, INDEX, db.batches("FROM images ORDER BY image_id"))
+        write_batches(
+            store.folder, step.index, AUDIT_INDEX, db.batches("FROM images ORDER BY image_id")
+        )
     return store.commit(step)
 
 
@@ -57,6 +61,29 @@ def _finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
         if sorted(extraction.shard for extraction in extractions) == list(range(plan.shards)):
             return plan
     raise InputError("Fitting needs the output of every shard of one plan.")
+
+
+def _group_copies(db: Workspace, features: FeatureCache) -> None:
+    """Give `images` its column `copy_group`. Copies must not vouch for each other in a model."""
+    Progress("Grouping copies")
+    db.run("""
+        CREATE TABLE by_size AS
+        SELECT image_id, part, "row", least(width, height) AS side,
+               row_number() OVER (ORDER BY width::BIGINT * height DESC, image_id) - 1 AS position
+        FROM images SEMI JOIN (FROM outcomes WHERE status = 'ok') USING (image_id)
+    """)
+    sides = [batch["side"] for batch in db.batches("SELECT side FROM by_size ORDER BY position")]
+    with features.signatures(db, "by_size", copies.SIGNATURE_BYTES) as signatures:
+        first = copies.group_copies(signatures, np.concatenate(sides))
+    groups = pa.record_batch({"position": np.arange(len(first)), "first": first})
+    db.load("groups", groups.schema, [groups])
+    db.run("ALTER TABLE images ADD COLUMN copy_group VARCHAR")
+    db.run("""
+        UPDATE images SET copy_group = original.image_id
+        FROM groups g JOIN by_size copy USING (position)
+        JOIN by_size original ON original.position = g.first
+        WHERE images.image_id = copy.image_id
+    """)
 
 
 def _fit_class(vectors: NDArray[np.float32], settings: LVADSettings) -> lvad.LVAD:

@@ -2,18 +2,26 @@
 
 from __future__ import annotations
 
+from lvad_ops.report import wording
 from lvad_ops.settings import GateSettings
 from lvad_ops.store.audit import Counts, Report, Verdict
 from lvad_ops.store.store import Store
 
 
 def gate(store: Store, report: Report, settings: GateSettings) -> Verdict:
-    found = breaches(report.counts, settings)
-    location = store.new_step(report.run_location, Verdict)
-    return store.commit(Verdict(location=location, report=report.location, breaches=found))
+    """Once someone has accepted a run's drift, repeating its gate keeps that."""
+    earlier = store.latest(report.run_location, Verdict)
+    verdict = Verdict(
+        location=store.new_step(report.run_location, Verdict),
+        report=report.location,
+        over_limits=over_limits(report.counts, settings),
+        drift=wording.large_drift(report.counts.drift, store.run_of(report).name),
+        drift_acceptance=earlier and earlier.drift_acceptance,
+    )
+    return store.commit(verdict)
 
 
-def breaches(summary: Counts, settings: GateSettings) -> list[str]:
+def over_limits(summary: Counts, settings: GateSettings) -> list[str]:
     """A sentence for each limit that is passed."""
     every_image = summary.images + summary.unreadable
     checks = [
@@ -24,6 +32,15 @@ def breaches(summary: Counts, settings: GateSettings) -> list[str]:
             settings.max_flagged_share,
         ),
         ("images are unreadable", summary.unreadable, every_image, settings.max_unreadable_share),
+        *(
+            (
+                f"readable images have the issue {issue}",
+                summary.issues.get(issue, 0),
+                summary.images,
+                limit,
+            )
+            for issue, limit in settings.max_issue_shares.items()
+        ),
     ]
     return [
         f"{count:,} of {total:,} {state} ({_percent(count / total)}), "

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import Any
 
 from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.settings import ISSUES
 from lvad_ops.store.parts import PartCache
 from lvad_ops.store.tables import Workspace
 
@@ -13,6 +15,16 @@ WORK_COLUMNS = (
     "image_id, content_id, bit_depth, list(coalesce(raw_path, encode(path)) ORDER BY path) AS paths"
 )
 WORST_FIRST = "FROM results ORDER BY flagged DESC, score DESC NULLS LAST, path"
+
+
+@dataclass(frozen=True)
+class LinedUp:
+    """A class's positions in the table `lined_up`. The first `distinct` are no copies."""
+
+    label: str | None
+    start: int
+    count: int
+    distinct: int
 
 
 def find_missing(db: Workspace, cache: PartCache) -> int:
@@ -56,7 +68,12 @@ def count_results(db: Workspace) -> dict[str, Any]:
                count(*) FILTER (status = 'skipped') AS skipped
         FROM results
     """)
-    return counts
+    issues = db.rows(
+        "SELECT issue, count(*) AS files FROM (SELECT unnest(issues) AS issue FROM results) "
+        "GROUP BY issue ORDER BY list_position($order, issue)",
+        order=list(ISSUES),
+    )
+    return {**counts, "issues": {row["issue"]: row["files"] for row in issues}}
 
 
 def join_outcomes(db: Workspace) -> None:
@@ -64,33 +81,42 @@ def join_outcomes(db: Workspace) -> None:
     db.run("""
         CREATE VIEW outcomes AS
         SELECT path, content_id, label, split, image_id, part, "row", width, height,
-               if(error IS NULL, status, 'unreadable') AS status, coalesce(error, reason) AS reason
+               CASE WHEN removal IS NOT NULL THEN 'skipped'
+                    WHEN error IS NOT NULL THEN 'unreadable' ELSE status END AS status,
+               coalesce(removal, error, reason) AS reason
         FROM files LEFT JOIN images USING (image_id)
     """)
 
 
-def line_up(db: Workspace, per_class: int | None = None) -> list[dict[str, Any]]:
-    """Make the table `lined_up`: each class's distinct images in hash order, up to a limit.
+def line_up(db: Workspace, sample: int | None = None) -> list[LinedUp]:
+    """Make the table `lined_up`: each class's images in hash order, with their copies last.
 
-    Returns each class's `label`, and the `start` and `count` of its positions.
+    With `sample`, only so many of each class, and no copies.
     """
     db.run(
         """
         CREATE TABLE lined_up AS
-        SELECT *, row_number() OVER (ORDER BY label, image_id) - 1 AS position FROM (
-            FROM (SELECT DISTINCT label, image_id, part, "row" FROM outcomes WHERE status = 'ok')
+        WITH marked AS (
+            SELECT label, image_id, part, "row", row_number() OVER (
+                PARTITION BY label, copy_group ORDER BY image_id <> copy_group, image_id
+            ) > 1 AS is_copy
+            FROM (SELECT DISTINCT label, image_id FROM outcomes WHERE status = 'ok')
+            JOIN images USING (image_id)
+        )
+        SELECT *, row_number() OVER (ORDER BY label, is_copy, image_id) - 1 AS position FROM (
+            FROM marked WHERE $most IS NULL OR NOT is_copy
             QUALIFY $most IS NULL
                 OR row_number() OVER (PARTITION BY label ORDER BY image_id) <= $most
         )
         """,
-        most=per_class,
+        most=sample,
     )
-    return list(
-        db.rows(
-            "SELECT label, min(position) AS start, count(*) AS count FROM lined_up "
-            "GROUP BY label ORDER BY start"
-        )
-    )
+    classes = db.rows("""
+        SELECT label, min(position) AS start, count(*) AS count,
+               count(*) FILTER (NOT is_copy) AS "distinct"
+        FROM lined_up GROUP BY label ORDER BY start
+    """)
+    return [LinedUp(**row) for row in classes]
 
 
 def require_an_image(db: Workspace, table: str, source: str) -> None:
@@ -102,4 +128,4 @@ def require_an_image(db: Workspace, table: str, source: str) -> None:
         "GROUP BY reason ORDER BY files DESC, reason LIMIT 3"
     )
     told = "; ".join(f"{c['reason']} ({c['files']:,}, such as {c['example']})" for c in causes)
-    raise InputError(f"The folder {source} has no readable image: {told or 'it is empty'}.")
+    raise InputError(f"{source} has no readable image: {told or 'it is empty'}.")

@@ -17,6 +17,7 @@ from lvad_ops.folder import Folder
 from lvad_ops.images.decode import THUMBNAIL_SIDE, decode
 from lvad_ops.images.frames import Size, to_frame
 from lvad_ops.images.reading import read_image
+from lvad_ops.methods import quality
 from lvad_ops.progress import Progress
 
 Row = dict[str, Any]
@@ -29,6 +30,7 @@ def decoded(
     side: int,
     prepare: Callable[[Image.Image], Pixels],
     thumbnail_side: int = THUMBNAIL_SIDE,
+    measured: bool = False,
 ) -> Iterator[tuple[Row, Pixels | None]]:
     """For each item, the common columns of a cache part, and its pixels if it could be read."""
 
@@ -43,6 +45,7 @@ def decoded(
             return {**row, "error": str(error)}, None
         thumbnail = picture.thumbnail(thumbnail_side)
         row.update(width=picture.width, height=picture.height, thumbnail=thumbnail)
+        row.update(quality.measure(picture.image) if measured else {}, signature=picture.signature)
         return row, prepare(picture.image)
 
     fetched = threaded_map(partial(_fetch, source), work, threads=READ_THREADS, ahead=READ_THREADS)

@@ -2,66 +2,72 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import Any
 
 from lvad_ops.folder import shown
 from lvad_ops.progress import Progress
-from lvad_ops.report import audit, inspection, pages, results
+from lvad_ops.report import audit, inspection, pages, results, wording
 from lvad_ops.report.histogram import histogram
 from lvad_ops.settings import GateSettings
-from lvad_ops.stages.gate import breaches
-from lvad_ops.store.audit import INDEX, RESULTS, Fit, Report, Scan, Scores
+from lvad_ops.stages.gate import over_limits
+from lvad_ops.store.audit import INDEX, RESULTS, Fit, Report, Scan
+from lvad_ops.store.checks import AUDIT_RESULTS, CHANGES, FINDINGS, Checks
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.inspection import Inspection, ScoreCache
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 
 
-def report(store: Store, scores: Scores, limits: GateSettings) -> Report:
-    fit = store.step(scores.fit, Fit)
-
-    def own_values(db: Workspace) -> dict[str, Any]:
-        return {
+def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
+    fit = store.step(checks.fit, Fit)
+    with Workspace() as db:
+        db.load_file("results", AUDIT_RESULTS, store.folder, checks.results)
+        db.load_file("findings", FINDINGS, store.folder, checks.findings)
+        db.load_file("changes", CHANGES, store.folder, checks.changes)
+        db.load_file("images", INDEX, store.folder, fit.index)
+        values = {
             "backbone": fit.backbone,
-            "cards": audit.cards(db, FeatureCache(store, fit.cache_key)),
+            "galleries": audit.galleries(db, FeatureCache(store, fit.cache_key)),
+            "cards_per_issue": audit.CARDS_PER_ISSUE,
+            "changes": audit.changes(db),
+            "findings": store.folder.locate(checks.findings),
+            "clean": store.folder.locate(checks.clean),
         }
-
-    return _write(store, "audit.html", scores, fit, limits, own_values)
+        return _write(db, store, "audit.html", checks, limits, values)
 
 
 def inspection_report(store: Store, step: Inspection, limits: GateSettings) -> Report:
-    def own_values(db: Workspace) -> dict[str, Any]:
-        return {"step": step, "cards": inspection.cards(db, ScoreCache(store, step.cache_key))}
-
-    return _write(store, "inspection.html", step, step, limits, own_values)
+    with Workspace() as db:
+        db.load_file("results", RESULTS, store.folder, step.results)
+        db.load_file("images", INDEX, store.folder, step.index)
+        values = {"step": step, "cards": inspection.cards(db, ScoreCache(store, step.cache_key))}
+        return _write(db, store, "inspection.html", step, limits, values)
 
 
 def _write(
+    db: Workspace,
     store: Store,
     template: str,
-    scores: Scores | Inspection,
-    indexed: Fit | Inspection,
+    scores: Checks | Inspection,
     limits: GateSettings,
-    own_values: Callable[[Workspace], dict[str, Any]],
+    own_values: dict[str, Any],
 ) -> Report:
     Progress("Writing the report")
-    location = store.new_step(scores.run_location, Report)
-    step = Report(location=location, scores=scores.location, counts=scores.summary)
-    with Workspace() as db, store.folder.writing(step.page) as page:
-        db.load_file("results", RESULTS, store.folder, scores.results)
-        db.load_file("images", INDEX, store.folder, indexed.index)
+    run, location = store.run_of(scores), store.new_step(scores.run_location, Report)
+    step = Report(location=location, results=scores.location, counts=scores.summary)
+    drift = wording.large_drift(scores.summary.drift, run.name)
+    with store.folder.writing(step.page) as page:
         pages.write(
             page,
             template,
-            run=store.run_of(scores),
-            source=shown(store.step(indexed.scan, Scan).source),
+            run=run,
+            source=shown(store.step(scores.scan, Scan).given),
             summary=scores.summary,
-            breaches=breaches(scores.summary, limits),
+            breaches=over_limits(scores.summary, limits) + ([drift] if drift else []),
             results=store.folder.locate(scores.results),
             histogram=histogram(db, scores.summary.threshold),
             unreadable=db.rows("FROM results WHERE status = 'unreadable' ORDER BY path"),
             skipped=results.skipped(db),
-            **own_values(db),
+            **own_values,
         )
     return store.commit(step)

@@ -11,14 +11,16 @@ from typing import Any
 import pyarrow as pa
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
-from lvad_ops.errors import UnreadableImage
+from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder, printable
 from lvad_ops.images import decode, depth, layout, listing
 from lvad_ops.images.reading import content_id, read_image
+from lvad_ops.images.source import Opener, Source, open_source
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScanSettings
 from lvad_ops.stages.outcomes import require_an_image
 from lvad_ops.store.audit import FILES, Scan, Verdict
+from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.records import Run
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
@@ -29,42 +31,66 @@ _CHECKED = pa.schema(
         ["path", "raw_path", "fingerprint", "content_id", "depth_needed", "status", "reason"],
     )
 )
+_LISTED = pa.schema([*_CHECKED, ("label", "string"), ("split", "string"), ("line", "int64")])
 _PLACES = pa.schema(dict.fromkeys(["top", "below", "split", "label"], pa.string()))
 
 
-def scan(store: Store, run: Run, source: Folder, settings: ScanSettings) -> Scan:
+def scan(
+    store: Store, run: Run, place: Folder, settings: ScanSettings, open_folder: Opener = Folder.at
+) -> Scan:
+    """`place` is a folder or a manifest."""
     previous = next(store.steps(run.name, run.pipeline, Scan), None)
+    source, decisions = open_source(place, open_folder), Decisions(store, run.name)
+    folder = source.folder
     with Workspace() as db:
-        db.load_rows("found", _CHECKED, _list(source))
-        if previous and (previous.source, previous.decoder) == (source.url, decode.DECODER_VERSION):
+        db.load_rows("listed", _LISTED, _list(source))
+        columns = ", ".join(_CHECKED.names)
+        db.run(f"CREATE TABLE found AS SELECT DISTINCT ON (path) {columns} FROM listed")
+        if source.manifest:
+            _refuse_contradictions(db, source.manifest)
+        if previous and (previous.source, previous.decoder) == (folder.url, decode.DECODER_VERSION):
             db.load_file("known", _CHECKED, store.folder, previous.files)
         else:
             db.load("known", _CHECKED, [])
-        files_read = _read_changed_files(db, source)
-        require_an_image(db, "checked", str(source))
+        files_read = _read_changed_files(db, folder)
+        require_an_image(db, "checked", str(place))
 
-        settled = _settled_depth(store, run, source)
+        settled = _settled_depth(store, run, place)
         step = Scan(
             location=store.new_step(run.location, Scan),
-            source=source.url,
+            source=folder.url,
+            manifest=source.manifest and source.manifest.url,
             decoder=decode.DECODER_VERSION,
-            layout=_place_in_classes(db),
+            decisions=decisions.count() if run.pipeline == "audit" else 0,
+            layout=_place_as_listed(db) if source.manifest else _place_by_folders(db),
             bit_depth=settings.bit_depth or depth.settle_depth(_depths_needed(db), settled),
             bit_depth_given=settings.bit_depth is not None,
             files_found=db.value("SELECT count(*) FROM checked"),
             files_read=files_read,
         )
+        decisions.load(db, step.decisions)
         write_batches(store.folder, step.files, FILES, _files(db, step))
     return store.commit(step)
 
 
-def _list(source: Folder) -> Iterator[dict[str, Any]]:
+def _list(source: Source) -> Iterator[dict[str, Any]]:
     progress = Progress("Listing files")
-    for found in listing.list_files(source):
+    for found in source.files:
         path = printable(found.path)
         raw_path = None if path == found.path else os.fsencode(found.path)
         yield {**vars(found), "path": path, "raw_path": raw_path}
         progress.advance()
+
+
+def _refuse_contradictions(db: Workspace, manifest: Folder) -> None:
+    for row in db.rows("""
+        SELECT path, list(line ORDER BY line) AS lines FROM listed GROUP BY path
+        HAVING count(DISTINCT (label, split)) > 1 ORDER BY lines LIMIT 1
+    """):
+        raise InputError(
+            f"{manifest} gives {row['path']} more than one label or split, in the rows "
+            f"{', '.join(map(str, row['lines'][:5]))}. List each file once."
+        )
 
 
 def _read_changed_files(db: Workspace, source: Folder) -> int:
@@ -99,8 +125,20 @@ def _check(source: Folder, row: dict[str, Any]) -> dict[str, Any]:
     return row
 
 
-def _place_in_classes(db: Workspace) -> layout.Layout:
+def _place_as_listed(db: Workspace) -> layout.Layout:
     """Make the view `placed`: `checked` with each image's split and label."""
+    db.run("""
+        CREATE VIEW placed AS
+        SELECT c.*, l.split, l.label FROM checked c LEFT JOIN
+            (SELECT DISTINCT path, split, label FROM listed) l
+            ON c.path = l.path AND c.status <> 'skipped'
+    """)
+    pairs = db.rows("SELECT DISTINCT split, label FROM placed")
+    return layout.describe([(pair["split"], pair["label"]) for pair in pairs])
+
+
+def _place_by_folders(db: Workspace) -> layout.Layout:
+    """Make the same view from the names of folders."""
     db.run("""
         CREATE VIEW foldered AS
         SELECT *, string_split(path, '/')[:-2][1] AS top, string_split(path, '/')[:-2][2] AS below
@@ -125,7 +163,7 @@ def _settled_depth(store: Store, run: Run, source: Folder) -> int | None:
     for earlier in store.steps(run.name, run.pipeline, Scan):
         verdict = store.latest(earlier.run_location, Verdict)
         if verdict is None or verdict.accepted:
-            inherits = earlier.source == source.url and not earlier.bit_depth_given
+            inherits = earlier.given == source.url and not earlier.bit_depth_given
             return earlier.bit_depth if inherits else None
     return None
 
@@ -142,11 +180,12 @@ def _files(db: Workspace, step: Scan) -> Iterator[pa.RecordBatch]:
     # An image that outgrows a settled depth is shown at its own, rather than clipped to white.
     return db.batches(
         """
-        SELECT *,
+        SELECT p.* REPLACE (coalesce(new_label, label) AS label), p.label AS source_label,
+            if(image = 'remove', removal, NULL) AS removal,
             CASE WHEN depth_needed IS NULL THEN NULL
                  WHEN $given THEN $depth ELSE greatest(depth_needed, $depth) END AS bit_depth,
             if(status = 'ok', concat_ws('@', content_id, bit_depth), NULL) AS image_id
-        FROM placed ORDER BY path
+        FROM placed p LEFT JOIN decided USING (content_id) ORDER BY path
         """,
         given=step.bit_depth_given,
         depth=step.bit_depth,

@@ -12,7 +12,7 @@ from lvad_ops.methods.lvad import LVAD
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScoreSettings
 from lvad_ops.stages.outcomes import WORST_FIRST, count_results, join_outcomes, line_up
-from lvad_ops.store.audit import FILES, INDEX, RESULTS, ClassSummary, Fit, Scan, Scores, Summary
+from lvad_ops.store.audit import AUDIT_INDEX, FILES, RESULTS, Fit, Scan, Scores
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
@@ -20,14 +20,13 @@ from lvad_ops.store.tables import Workspace, write_batches
 TOO_SMALL = f"too small to judge: its class has fewer than {MIN_TO_JUDGE} distinct images"
 
 _SCORED = pa.schema({"position": pa.int64(), "score": pa.float64(), "judged": pa.bool_()})
-_BATCH_ROWS = 4096
 
 
 def score(store: Store, fit: Fit, settings: ScoreSettings) -> Scores:
     scan = store.step(fit.scan, Scan)
     with Workspace() as db:
         db.load_file("files", FILES, store.folder, scan.files)
-        db.load_file("images", INDEX, store.folder, fit.index)
+        db.load_file("images", AUDIT_INDEX, store.folder, fit.index)
         join_outcomes(db)
         _score_classes(db, store, fit)
         db.run(
@@ -47,7 +46,8 @@ def score(store: Store, fit: Fit, settings: ScoreSettings) -> Scores:
         step = Scores(
             location=store.new_step(fit.run_location, Scores),
             fit=fit.location,
-            summary=_summarise(db, scan, fit, settings),
+            threshold=settings.threshold,
+            counts=count_results(db),
         )
         write_batches(store.folder, step.results, RESULTS, db.batches(WORST_FIRST))
     return store.commit(step)
@@ -57,38 +57,17 @@ def _score_classes(db: Workspace, store: Store, fit: Fit) -> None:
     """Make the table `scored`, with one model and one batch of vectors in memory at a time."""
     classes = line_up(db)
     model_of = {fitted.label: fitted.model for fitted in fit.classes}
-    progress = Progress("Scoring images", sum(group["count"] for group in classes))
+    progress = Progress("Scoring images", sum(group.count for group in classes))
 
     def scored() -> Iterator[pa.RecordBatch]:
         for group in classes:
-            model = LVAD.from_bytes(store.folder.read(model_of[group["label"]]))
-            end = group["start"] + group["count"]
-            for start in range(group["start"], end, _BATCH_ROWS):
-                count = min(_BATCH_ROWS, end - start)
+            model = LVAD.from_bytes(store.folder.read(model_of[group.label]))
+            for start, batch in vectors.batches(group.start, group.count):
                 # Rounded, as the last bits depend on an image's place in its batch.
-                scores = model.anomaly_score(vectors.read(start, count)).round(6) + 0.0
-                judged = np.full(count, not model.too_small_)
-                yield pa.record_batch([start + np.arange(count), scores, judged], schema=_SCORED)
-                progress.advance(count)
+                scores = model.anomaly_score(batch).round(6) + 0.0
+                judged = np.full(len(batch), not model.too_small_)
+                yield pa.record_batch([start + np.arange(len(batch)), scores, judged], _SCORED)
+                progress.advance(len(batch))
 
     with FeatureCache(store, fit.cache_key).gather(db, "lined_up") as vectors:
         db.load("scored", _SCORED, scored())
-
-
-def _summarise(db: Workspace, scan: Scan, fit: Fit, settings: ScoreSettings) -> Summary:
-    too_small = {fitted.label: fitted.too_small for fitted in fit.classes}
-    classes = [
-        ClassSummary(**row, too_small=too_small[row["label"]])
-        for row in db.rows(
-            "SELECT label, count(*) AS images, count(*) FILTER (flagged) AS flagged FROM results "
-            "WHERE status = 'ok' GROUP BY label ORDER BY label"
-        )
-    ]
-    return Summary(
-        **count_results(db),
-        embedded=fit.embedded,
-        layout=scan.layout,
-        bit_depth=scan.bit_depth,
-        threshold=settings.threshold,
-        classes=classes,
-    )

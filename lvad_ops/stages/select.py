@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import hashlib
-import io
 from collections import Counter
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from lvad_ops.errors import InputError, NothingToDo
 from lvad_ops.folder import Folder, shown
@@ -16,15 +14,14 @@ from lvad_ops.images.decode import THUMBNAIL_SIDE
 from lvad_ops.images.frames import frame_size
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import images_needed
-from lvad_ops.methods.copies import are_copies
-from lvad_ops.methods.cutpaste import small_grey
-from lvad_ops.methods.ssim import Grey
 from lvad_ops.settings import RetrainSettings, ScanSettings
 from lvad_ops.stages.pictures import Row, decoded
 from lvad_ops.stages.plan import file_digest
 from lvad_ops.stages.scan import scan
+from lvad_ops.stages.settle import load_settled
 from lvad_ops.stages.training_set import line_up_good_images, validation_images
-from lvad_ops.store.audit import FILES, INDEX, RESULTS, Fit, Report, Scan, Scores, Verdict
+from lvad_ops.store.audit import FILES, INDEX, Fit, Report, Scan, Verdict
+from lvad_ops.store.checks import Checks
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.models import Models, Version
 from lvad_ops.store.records import Origin
@@ -34,7 +31,8 @@ from lvad_ops.store.tables import Workspace, read_batches, to_batches, write_bat
 
 MOST_HELD_OUT = {"calibration": 400, "gate": 200}
 _OTHER_SPLITS = """
-    SELECT DISTINCT image_id, part, "row" FROM audited JOIN images USING (image_id)
+    SELECT DISTINCT image_id, part, "row", width, height
+    FROM audited JOIN images USING (image_id)
     WHERE split IS NOT NULL AND NOT in_train_split ORDER BY image_id LIMIT 5000
 """
 
@@ -53,14 +51,12 @@ def select(
         raise InputError(
             f"No audit of {name} has passed its gate, so there is nothing to train on."
         )
-    scores = store.step(store.step(verdict.report, Report).scores, Scores)
-    fit = store.step(scores.fit, Fit)
-    scanned = store.step(fit.scan, Scan)
+    checks = store.step(store.step(verdict.report, Report).results, Checks)
+    fit, scanned = store.step(checks.fit, Fit), store.step(checks.scan, Scan)
     run, models = store.start_run(name, "retrain", origin), Models(store, name)
 
     with Workspace() as db:
-        db.load_file("files", FILES, store.folder, scanned.files)
-        db.load_file("results", RESULTS, store.folder, scores.results)
+        load_settled(db, store, checks)
         db.load_file("images", INDEX, store.folder, fit.index)
         labelled: list[Row] = []
         if validation is None:
@@ -70,22 +66,23 @@ def select(
             found = scan(store, run, validation, at_training_depth)
             db.load_file("validation", FILES, store.folder, found.files)
             labelled = validation_images(db, str(validation), settings.label)
-        label, unfit = line_up_good_images(db, shown(scanned.source), settings.label)
+            validation = Folder.at(found.source, validation.fs)
+        label, unfit = line_up_good_images(db, shown(scanned.given), settings.label)
         good = _assign_roles(db, store, models, settings)
-        other_splits = list(db.rows(_OTHER_SPLITS))
+        tested_on = list(db.rows(_OTHER_SPLITS))
         also_validation = db.rows(
             "SELECT content_id FROM candidates SEMI JOIN validation USING (content_id)"
         )
         models.hold_out({row["content_id"]: "gate" for row in also_validation})
 
     features = FeatureCache(store, fit.cache_key)
-    tested_on = features.column("thumbnail", other_splits)
+    cached = good + tested_on
+    for row, signature in zip(cached, features.column("signature", cached), strict=True):
+        row["signature"] = signature
     if validation is not None:
         pictures = decoded(labelled, validation, THUMBNAIL_SIDE, lambda _: np.empty(0, np.uint8))
-        tested_on += [row["thumbnail"] for row, pixels in pictures if pixels is not None]
-    kept = _without_copies(
-        good, _greys(features.column("thumbnail", good)), _greys(tested_on), models
-    )
+        tested_on += [row for row, pixels in pictures if pixels is not None]
+    kept = _without_copies(good, tested_on, models)
     chosen = kept + labelled
     step = Selection(
         location=store.new_step(run.location, Selection),
@@ -151,24 +148,23 @@ def _assign_roles(
     return [{**row, "role": extra.get(row["content_id"], row["role"])} for row in rows]
 
 
-def _without_copies(good: list[Row], greys: Grey, tested_on: Grey, models: Models) -> list[Row]:
-    """Drop re-saved copies: of test images from all roles, and of held-out ones from training."""
-    dropped = are_copies(greys, tested_on)
-    models.hold_out({good[number]["content_id"]: "gate" for number in np.flatnonzero(dropped)})
-    trains = np.array([row["role"] == "train" for row in good])
-    dropped |= trains & are_copies(greys, greys[~trains])
-    kept = [row for row, drop in zip(good, dropped, strict=True) if not drop]
+def _without_copies(good: list[Row], tested_on: list[Row], models: Models) -> list[Row]:
+    """One of each group of copies, and none of a group that holds a test image."""
+    rows = good + tested_on
+    original = holdout.originals(
+        [row["signature"] for row in rows],
+        [min(row["width"], row["height"]) for row in rows],
+        [row.get("role", "validation") for row in rows],
+    )[: len(good)]
+    models.hold_out({good[n]["content_id"]: "gate" for n in np.flatnonzero(original >= len(good))})
+    kept = [row for number, row in enumerate(good) if original[number] == number]
     roles = Counter(row["role"] for row in kept)
     if min(roles["train"] - 1, roles["calibration"], roles["gate"]) < 1:
         raise InputError(
-            f"Too few good images are left once {dropped.sum()} copies of held-out and validation "
-            "images are taken out. Add more good images."
+            f"Too few good images are left once {len(good) - len(kept)} copies of other good or "
+            "validation images are taken out. Add more good images."
         )
     return kept
-
-
-def _greys(thumbnails: list[bytes]) -> Grey:
-    return np.array([small_grey(Image.open(io.BytesIO(jpeg))) for jpeg in thumbnails], np.float32)
 
 
 def _digest(chosen: list[Row], settings: RetrainSettings) -> str:

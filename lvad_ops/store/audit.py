@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from datetime import datetime
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, computed_field
 
-from lvad_ops.folder import Folder
+from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE, MEASURES
 from lvad_ops.settings import FeatureSettings
 from lvad_ops.store.records import Step
 
@@ -22,7 +22,11 @@ FILES = pa.schema(
         "status": pa.string(),
         "reason": pa.string(),
         "split": pa.string(),
+        # As a reviewer has set it, and as the folder or manifest has it.
         "label": pa.string(),
+        "source_label": pa.string(),
+        # Who removed this content from the data set, and when.
+        "removal": pa.string(),
         # The bit depth that a deep image is shown at.
         "bit_depth": pa.int8(),
         # Names the pixels: the content, and the bit depth if that matters.
@@ -51,6 +55,15 @@ INDEX = pa.schema(
     }
 )
 
+AUDIT_INDEX = pa.schema(
+    [
+        *INDEX,
+        *((name, pa.float32()) for name in MEASURES),
+        # The id of the largest image that this is a copy of, or else its own.
+        ("copy_group", pa.string()),
+    ]
+)
+
 RESULTS = pa.schema(
     {
         "path": pa.string(),
@@ -74,13 +87,21 @@ RESULTS = pa.schema(
 class Scan(Step):
     kind = "scan"
 
+    # The folder that paths are relative to, and the manifest that listed them, if one did.
     source: str
+    manifest: str | None
     decoder: int
+    # How many of the data set's decisions had been made.
+    decisions: int
     layout: str
     bit_depth: int | None
     bit_depth_given: bool
     files_found: int
     files_read: int
+
+    @property
+    def given(self) -> str:
+        return self.manifest or self.source
 
     @property
     def files(self) -> str:
@@ -135,49 +156,62 @@ class Fit(Step):
         return self.file("index.parquet")
 
 
-class ClassSummary(BaseModel):
+class ClassDrift(BaseModel):
     label: str | None
-    images: int
-    flagged: int
-    too_small: bool
+    # Stands for all the classes that are new, or were too small to test on their own.
+    pooled: bool
+    arrivals: int
+    effect: float
+
+
+class Drift(BaseModel):
+    # When the last accepted audit began, and how many distinct images are new since.
+    since: datetime
+    arrivals: int
+    limit: float
+    # None if there were no arrivals, or too few known images to test them against.
+    p_value: float | None = None
+    # The share of the arrivals that are unlike the known images, beyond what chance gives.
+    effect: float | None = None
+    large: bool = False
+    # Those in which it is large.
+    classes: list[ClassDrift] = []
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def detected(self) -> bool:
+        return self.large or (self.p_value is not None and self.p_value < DRIFT_FALSE_ALARM_RATE)
 
 
 class Counts(BaseModel):
+    """What a gate judges."""
+
     images: int
     unreadable: int
     skipped: int
     flagged: int
-
-
-class Summary(Counts):
-    embedded: int
-    layout: str
-    bit_depth: int | None
-    threshold: float
-    classes: list[ClassSummary]
+    # Files with each issue.
+    issues: dict[str, int]
+    drift: Drift | None = None
 
 
 class Scores(Step):
     kind = "score"
 
     fit: str
-    summary: Summary
+    threshold: float
+    counts: Counts
 
     @property
     def results(self) -> str:
         return self.file("results.parquet")
 
-    def facts(self, store: Folder) -> dict[str, Any]:
-        """What XCom, asset events and `--json` tell of an audit."""
-        counts = {"images", "unreadable", "skipped", "flagged", "embedded"}
-        return {"results": store.locate(self.results), **self.summary.model_dump(include=counts)}
-
 
 class Report(Step):
     kind = "report"
 
-    # The step that wrote the results: an audit's scoring, or an inspection.
-    scores: str
+    # The step that wrote them: an audit's checks, or an inspection.
+    results: str
     counts: Counts
 
     @property
@@ -185,12 +219,23 @@ class Report(Step):
         return self.file("report.html")
 
 
+class Acceptance(BaseModel):
+    by: str
+    at: datetime
+
+
 class Verdict(Step):
     kind = "gate"
 
     report: str
-    # One sentence for each limit that was passed.
-    breaches: list[str]
+    # One sentence for each limit that was passed. That of drift stands apart, as it can be waived.
+    over_limits: list[str]
+    drift: str | None = None
+    drift_acceptance: Acceptance | None = None
+
+    @property
+    def breaches(self) -> list[str]:
+        return self.over_limits + ([self.drift] if self.drift and not self.drift_acceptance else [])
 
     @property
     def accepted(self) -> bool:

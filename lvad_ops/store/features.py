@@ -13,11 +13,14 @@ from numpy.typing import NDArray
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError
+from lvad_ops.methods.defaults import MEASURES
 from lvad_ops.settings import Precision
 from lvad_ops.store.parts import COMMON_FIELDS, PartCache
 from lvad_ops.store.records import Record
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
+
+_BATCH_ROWS = 4096
 
 
 class Extractor(Record):
@@ -28,7 +31,15 @@ class Extractor(Record):
 
 
 class FeatureCache(PartCache):
-    schema = pa.schema([*COMMON_FIELDS, ("vector", pa.list_(pa.float32()))])
+    schema = pa.schema(
+        [
+            *COMMON_FIELDS,
+            *((name, pa.float32()) for name in MEASURES),
+            ("signature", pa.binary()),
+            ("vector", pa.list_(pa.float32())),
+        ]
+    )
+    catalogued = (*PartCache.catalogued, *MEASURES)
 
     def __init__(self, store: Store, key: str) -> None:
         super().__init__(store, f"cache/features/{key}")
@@ -52,20 +63,33 @@ class FeatureCache(PartCache):
     @contextmanager
     def gather(self, db: Workspace, table: str) -> Iterator[GatheredVectors]:
         """The vectors that `table` (part, row, position) names, read in one pass over the cache."""
+        with tempfile.TemporaryFile() as scratch:
+            gathered = GatheredVectors(scratch)
+            for positions, column in self._fetch(db, table, "vector"):
+                gathered.put(positions, column.flatten().to_numpy().reshape(len(column), -1))
+            yield gathered
+
+    @contextmanager
+    def signatures(self, db: Workspace, table: str, width: int) -> Iterator[NDArray[np.uint8]]:
+        """As `gather`. They are needed in no order, so here a memory map serves."""
+        count = db.value(f"SELECT count(*) FROM {table}")
+        with tempfile.TemporaryFile() as scratch:
+            mapped = np.asarray(np.memmap(scratch, np.uint8, "w+", shape=(count, width)))
+            for positions, column in self._fetch(db, table, "signature"):
+                joined = np.frombuffer(b"".join(column.to_pylist()), np.uint8)
+                mapped[positions] = joined.reshape(-1, width)
+            yield mapped
+
+    def _fetch(self, db: Workspace, table: str, name: str) -> Iterator[tuple[list[int], pa.Array]]:
+        def fetch(group: dict[str, Any]) -> tuple[list[int], pa.Array]:
+            column = self._needed(group["part"], name).take(group["rows"])
+            return group["positions"], column.combine_chunks()
+
         wanted = db.rows(
             f'SELECT part, list("row") AS rows, list(position) AS positions FROM {table} '
             "GROUP BY part"
         )
-
-        def fetch(group: dict[str, Any]) -> tuple[list[int], NDArray[np.float32]]:
-            column = self._needed(group["part"], "vector").take(group["rows"]).combine_chunks()
-            return group["positions"], column.flatten().to_numpy().reshape(len(column), -1)
-
-        with tempfile.TemporaryFile() as scratch:
-            gathered = GatheredVectors(scratch)
-            for positions, vectors in threaded_map(fetch, wanted, threads=READ_THREADS):
-                gathered.put(positions, vectors)
-            yield gathered
+        return threaded_map(fetch, wanted, threads=READ_THREADS)
 
 
 class GatheredVectors:
@@ -84,3 +108,8 @@ class GatheredVectors:
         self._scratch.seek(start * self._row_bytes)
         data = self._scratch.read(count * self._row_bytes)
         return np.frombuffer(data, np.float32).reshape(count, -1)
+
+    def batches(self, start: int, count: int) -> Iterator[tuple[int, NDArray[np.float32]]]:
+        """Each batch with the position of its first vector."""
+        for first in range(start, start + count, _BATCH_ROWS):
+            yield first, self.read(first, min(_BATCH_ROWS, start + count - first))

@@ -49,5 +49,5 @@ class Inspection(Step):
 
     def facts(self, store: Folder) -> dict[str, Any]:
         """What XCom, asset events and `--json` tell of an inspection."""
-        summary = self.summary.model_dump()
+        summary = self.summary.model_dump(exclude={"drift", "issues"})
         return {"results": store.locate(self.results), "version": self.version, **summary}

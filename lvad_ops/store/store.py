@@ -16,7 +16,7 @@ from lvad_ops.store.records import Origin, Pipeline, Record, Run, Step
 R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Step)
 
-_OWN_FOLDERS = ("runs", "cache", "models")
+_OWN_FOLDERS = ("runs", "cache", "models", "datasets")
 
 
 class Store:
@@ -35,6 +35,10 @@ class Store:
         run = Run(name=name, pipeline=pipeline, origin=origin, started=started, location=location)
         self.folder.write(f"{location}/run.json", run.to_bytes())
         return run
+
+    def names(self, pipeline: Pipeline) -> list[str]:
+        """Those that have had a run of this pipeline."""
+        return [n for n in self.folder.names("runs") if self.folder.exists(f"runs/{n}/{pipeline}")]
 
     def run_of(self, step: Step) -> Run:
         return self.read_record(f"{step.run_location}/run.json", Run)
@@ -59,11 +63,18 @@ class Store:
             ) from None
 
     def steps(
-        self, name: str, pipeline: Pipeline, kind: type[S], origin: Origin | None = None
+        self,
+        name: str,
+        pipeline: Pipeline,
+        kind: type[S],
+        origin: Origin | None = None,
+        before: Run | None = None,
     ) -> Iterator[S]:
         """Each run's last committed step of a kind, newest run first."""
         runs = f"runs/{name}/{pipeline}"
         for run in reversed(self.folder.names(runs)):
+            if before and f"{runs}/{run}" >= before.location:
+                continue
             if origin is None or run.endswith(_origin_key(origin)):
                 step = self.latest(f"{runs}/{run}", kind)
                 if step is not None:

@@ -60,11 +60,13 @@ class Workspace:
 
     def load(self, table: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         self._db.from_arrow(schema.empty_table()).create(table)
-        for batch in batches:
-            self._db.from_arrow(pa.Table.from_batches([batch])).insert_into(table)
+        self._insert(table, batches)
 
     def load_rows(self, table: str, schema: pa.Schema, rows: Iterable[Mapping[str, Any]]) -> None:
         self.load(table, schema, to_batches(rows, schema))
+
+    def insert_rows(self, table: str, schema: pa.Schema, rows: Iterable[Mapping[str, Any]]) -> None:
+        self._insert(table, to_batches(rows, schema))
 
     def load_file(self, table: str, schema: pa.Schema, folder: Folder, path: str) -> None:
         self.load(table, schema, read_batches(folder, path, schema.names))
@@ -83,3 +85,7 @@ class Workspace:
     def rows(self, sql: str, **parameters: Any) -> Iterator[dict[str, Any]]:
         for batch in self.batches(sql, **parameters):
             yield from batch.to_pylist()
+
+    def _insert(self, table: str, batches: Iterable[pa.RecordBatch]) -> None:
+        for batch in batches:
+            self._db.from_arrow(pa.Table.from_batches([batch])).insert_into(table)

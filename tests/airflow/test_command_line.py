@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 from tests.airflow.harness import BIN, ROOT, query, run
-from tests.pictures import blue, broken_part, many, part, put, red
+from tests.pictures import blue, broken_part, green, many, part, put, red
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +64,34 @@ def test_an_audit_then_a_rerun_that_the_gate_refuses(audit, home, tmp_path):
     assert asset_events(home) == published
 
 
+def test_a_drifted_batch_is_refused_reviewed_accepted_and_exported(audit, home, tmp_path):
+    def command(*arguments, status=0):
+        done = run(BIN / "lvad-ops", *arguments, "--name", "line", "--home", home, "--json")
+        assert done.returncode == status, done.stderr
+        return json.loads(done.stdout)
+
+    known = put(tmp_path / "photos", many("", red, 30) | {"odd.png": blue(0)})
+    assert audit(known, "--name", "line").returncode == 0
+    listed = [*many("", red, 30), "odd.png", *many("new/", green, 30)]
+    put(known, many("new/", green, 30) | {"list.csv": "\n".join(["Path", *listed]).encode()})
+
+    refused = audit(known / "list.csv", "--name", "line", "--ignore", "outlier", "--json")
+
+    assert refused.returncode == 3
+    assert "lvad-ops accept --name line" in refused.stderr
+    assert json.loads(refused.stdout)["changes"]["added"] == 30
+    assert command("export", tmp_path / "out")["held_back"] == 30
+    assert command("review", "remove", "odd.png", "001.png")["number"] == 1
+    assert command("review", "relabel", "new", "--to", "007")["label"] == "007"
+    assert command("review", "remove", "--arrived")["number"] == 3
+    assert command("review", "undo")["number"] == 3
+    assert [d["action"] for d in command("review", "list")["decisions"]] == ["remove", "relabel"]
+    assert command("accept")["accepted"]
+    assert "--overwrite" in command("export", tmp_path / "out", status=1)["error"]
+    assert command("export", tmp_path / "out", "--overwrite")["clean"] == 59
+    assert pd.read_csv(tmp_path / "out/clean.csv", dtype=str).label.eq("007").sum() == 30
+
+
 def test_a_missing_folder_is_one_clear_error(audit, tmp_path):
     done = audit(tmp_path / "nowhere", "--json")
 
@@ -73,7 +101,13 @@ def test_a_missing_folder_is_one_clear_error(audit, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "flags", [("--max-flagged-share", "5"), ("--name", "../x"), ("--method", "x")]
+    "flags",
+    [
+        ("--max-flagged-share", "5"),
+        ("--max-share", "ugly=0"),
+        ("--name", "../x"),
+        ("--method", "x"),
+    ],
 )
 def test_wrong_usage_exits_with_2(audit, tmp_path, flags):
     assert audit(tmp_path, *flags).returncode == 2
@@ -102,8 +136,9 @@ def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
     done = run(site / "bin/lvad-ops", "demo", "--home", "home", env=env, cwd=tmp_path)
 
     assert done.returncode == 0, done.stderr
-    assert "Flagged 10 of the 10 planted strangers, and 0 of the other images." in done.stdout
-    assert "Flagged 9 of the 9 planted defects" in done.stdout
+    assert "Found 19 of the 19 planted faults, and flagged 0 more." in done.stdout
+    assert "The gate said no. Drift is large: of the 60 images" in done.stdout
+    assert "Found 9 of the 9 planted defects" in done.stdout
 
 
 def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):

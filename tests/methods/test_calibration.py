@@ -1,5 +1,4 @@
 import hashlib
-import io
 from collections import Counter
 
 import numpy as np
@@ -7,15 +6,10 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import calibrate, images_needed
-from lvad_ops.methods.copies import are_copies
-from lvad_ops.methods.cutpaste import small_grey
 from lvad_ops.methods.patch_memory import PatchMemory
-from lvad_ops.samples.parts import draw_part
-from tests.pictures import encoded
 
 
 @pytest.mark.parametrize(
@@ -59,16 +53,6 @@ def test_every_role_is_filled_and_topping_up_again_adds_nothing(count, seed):
     assert min(filled["gate"], filled["train"]) >= 2
     assert filled["calibration"] >= min(19, count // 4)
     assert holdout.top_up(roles | extra, 19) == {}
-
-
-def test_a_resaved_copy_is_one_and_another_part_is_not():
-    parts = [draw_part(seed) for seed in range(30)]
-    copy = Image.open(io.BytesIO(encoded(parts[4].resize((150, 150)), "JPEG", quality=80)))
-    originals = np.stack([small_grey(copy), small_grey(draw_part(99))])
-
-    assert np.flatnonzero(
-        are_copies(np.stack([small_grey(p) for p in parts]), originals)
-    ).tolist() == [4]
 
 
 @pytest.mark.parametrize("count", [30, 1500])

@@ -5,6 +5,7 @@ import pytest
 
 from lvad_ops.folder import Folder
 from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
+from lvad_ops.stages.check import check
 from lvad_ops.stages.cutpaste import cutpaste
 from lvad_ops.stages.evaluate import evaluate
 from lvad_ops.stages.extract import extract
@@ -17,7 +18,8 @@ from lvad_ops.stages.scan import scan
 from lvad_ops.stages.score import score
 from lvad_ops.stages.select import select
 from lvad_ops.stages.train import train
-from lvad_ops.store.audit import Scan, Summary, Verdict
+from lvad_ops.store.audit import Scan, Verdict
+from lvad_ops.store.checks import Checks, Summary
 from lvad_ops.store.records import Origin
 from lvad_ops.store.store import Store
 
@@ -27,6 +29,7 @@ ORIGIN = Origin(dag_id="dag", run_id="run")
 @dataclass
 class Judged:
     scan: Scan
+    step: Checks
     summary: Summary
     verdict: Verdict
     rows: dict
@@ -39,6 +42,9 @@ class Judged:
     def flagged(self):
         return {path for path, row in self.rows.items() if row["flagged"]}
 
+    def having(self, issue):
+        return {path for path, row in self.rows.items() if issue in row["issues"]}
+
 
 def judged(store, scanned, scores, page, settings):
     with store.folder.open(scores.results) as file:
@@ -46,7 +52,7 @@ def judged(store, scanned, scores, page, settings):
     by_path = {row["path"]: row for row in rows}
     assert len(by_path) == len(rows)
     html = store.folder.read(page.page).decode()
-    return Judged(scanned, scores.summary, gate(store, page, settings), by_path, html)
+    return Judged(scanned, scores, scores.summary, gate(store, page, settings), by_path, html)
 
 
 @pytest.fixture
@@ -71,9 +77,10 @@ def audit(tmp_path, tiny):
         scanned = scan(store, started, source, settings)
         planned = plan(store, scanned, settings)
         meanwhile(store, planned)
+        source = Folder.at(scanned.source, source.fs)
         shards = [extract(store, planned, shard, source) for shard in range(planned.shards)]
-        scores = score(store, fit(store, shards, settings), settings)
-        return judged(store, scanned, scores, report(store, scores, settings), settings)
+        checks = check(store, score(store, fit(store, shards, settings), settings), settings)
+        return judged(store, scanned, checks, report(store, checks, settings), settings)
 
     return run
 

@@ -94,7 +94,8 @@ def test_a_truncated_cache_file_is_rebuilt(audit, source, tmp_path):
 def test_a_flipped_byte_in_the_cache_is_never_scored(audit, source, tmp_path):
     first = audit(put(source, many("", red, 10)))
     (part,) = parts(tmp_path)
-    vectors = pq.read_metadata(part).row_group(0).column(6)
+    columns = pq.read_metadata(part).row_group(0)
+    vectors = columns.column(columns.num_columns - 1)
     data = bytearray(part.read_bytes())
     data[vectors.data_page_offset + 200] ^= 1
     part.write_bytes(data)

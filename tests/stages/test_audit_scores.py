@@ -10,13 +10,13 @@ from tests.pictures import blue, encoded, green, many, put, red
 
 def test_each_class_has_its_own_idea_of_normal(audit, source):
     put(source, many("train/red/", red, 20) | many("train/blue/", blue, 20))
-    put(source, {"test/red/odd.png": blue(0), "test/blue/odd.png": red(0)})
+    put(source, {"test/red/odd.png": blue(50), "test/blue/odd.png": red(50)})
 
     result = audit(source)
 
     assert result.flagged == {"test/red/odd.png", "test/blue/odd.png"}
     odd = result.rows["test/red/odd.png"]
-    assert (odd["split"], odd["label"], odd["issues"]) == ("test", "red", ["outlier"])
+    assert (odd["split"], odd["label"], odd["issues"]) == ("test", "red", ["label", "outlier"])
     assert result.rows["train/blue/000.png"]["issues"] == []
     assert result.summary.layout == "splits and classes"
 
@@ -54,7 +54,8 @@ def test_equal_or_black_images_are_no_outliers(audit, source, picture):
     result = audit(put(source, many("", picture, 30)))
 
     assert set(result.column("score").values()) == {0}
-    assert not result.flagged
+    assert set(result.summary.issues) <= {"duplicate", "near_duplicate"}
+    assert result.summary.clean == 1
 
 
 @pytest.mark.parametrize("white", [4095, 65535])

@@ -35,7 +35,7 @@ def test_only_good_images_of_the_train_split_that_passed_the_audit_are_used(audi
     # The tiny network's scores are small, so the threshold goes just under the stranger's.
     threshold = audit(source).rows["train/good/stranger.png"]["score"] - 0.01
 
-    assert audit(source, threshold=threshold).flagged == {"train/good/stranger.png"}
+    assert audit(source, threshold=threshold).having("outlier") == {"train/good/stranger.png"}
     assert roles().keys() == good.keys() - {"train/good/000.png"}
 
 

@@ -1,0 +1,137 @@
+"""Wrong labels, copies and drift, through `lvad-ops audit` on manifests with planted faults."""
+
+import argparse
+import csv
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image, ImageFilter
+from sklearn.metrics import average_precision_score
+
+from benchmarks import datasets, tables
+from benchmarks.defects import command
+from lvad_ops.methods import drift
+from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE
+from lvad_ops.settings import CheckSettings
+
+# How a copy is made: its scale, suffix and quality.
+COPIES = [(1, "jpg", 90), (1, "jpg", 50), (1, "webp", 80), (0.5, "jpg", 75), (2, "jpg", 85)]
+PRODUCTS = ("bottle", "screw", "capsule", "fryum")
+
+
+class Bench:
+    def __init__(self, data: Path, scratch: Path) -> None:
+        self.data, self.scratch, self.rng = data.resolve(), scratch, np.random.default_rng(0)
+        self.runs = len(list(scratch.glob("*.csv")))
+
+    def audit(self, labels: dict[Path, str], name: str = "") -> tuple[dict, pd.DataFrame]:
+        """The command's output, and its results in the order of `labels`."""
+        self.runs += 1
+        manifest = self.scratch / f"{self.runs}.csv"
+        with manifest.open("w", newline="") as file:
+            csv.writer(file).writerows([("path", "label"), *labels.items()])
+        home = ("--home", self.scratch / "home")
+        facts = command("audit", manifest, "--name", name or f"run-{self.runs}", *home)[0]
+        results = pd.read_parquet(facts["results"])
+        results.index = [Path(facts["folder"], path) for path in results.path]
+        return facts, results.loc[list(labels)]
+
+    def labels(self) -> None:
+        tables.header("Set", "Average precision", "Precision", "Recall", "Right class", "Unflipped")
+        for name in ("imagenette", "cifar10"):
+            paths = sorted((self.data / name).glob("*/*"))
+            classes, true = np.unique([path.parent.name for path in paths], return_inverse=True)
+            flipped = self.rng.permutation(len(paths)) < 0.05 * len(paths)
+            given = (true + flipped * self.rng.integers(1, len(classes), len(paths))) % len(classes)
+            noisy, clean = (
+                self.audit(dict(zip(paths, classes[labels], strict=True)))[1]
+                for labels in (given, true)
+            )
+            raised = noisy.suggested_label.notna().to_numpy()
+            tables.row(
+                name,
+                float(average_precision_score(flipped, noisy.label_score)),
+                flipped[raised].mean(),
+                raised[flipped].mean(),
+                (noisy.suggested_label == classes[true])[raised & flipped].mean(),
+                f"{clean.suggested_label.notna().mean():.2%}",
+            )
+
+    def copies(self) -> None:
+        tables.header("Set", "Images", "In a group", "Flagged", "Planted copies grouped")
+        for name in ("imagenette/*", *(f"defects/{p}/train/good" for p in PRODUCTS)):
+            labels = {path: path.parent.name for path in sorted(self.data.glob(f"{name}/*"))}
+            clean = self.audit(labels)[1]
+            originals = self.rng.permutation(list(labels))[:100]
+            made = [self._copy(path, *COPIES[n % len(COPIES)]) for n, path in enumerate(originals)]
+            labels |= {copy: labels[path] for copy, path in zip(made, originals, strict=True)}
+            group = self.audit(labels)[1].duplicate_group
+            grouped = sum(
+                pd.notna(group[copy]) and group[copy] == group[path]
+                for copy, path in zip(made, originals, strict=True)
+            )
+            shares = (clean.duplicate_group.notna().mean(), clean.flagged.mean())
+            tables.row(name, len(clean), *(f"{s:.1%}" for s in shares), f"{grouped} of 100")
+
+    def drift(self) -> None:
+        """Hundreds of splits call the test itself, on cached features."""
+        tables.header("Set", "Same class: test", "Gate", "A fifth from another: test", "Gate")
+        for name in ("imagenette", "cifar10", "cats_vs_dogs"):
+            vectors, labels = datasets.features(self.data / name)
+            fired = np.zeros(4, int)
+            for _ in range(100):
+                own, other = (
+                    self.rng.permutation(vectors[labels == label])
+                    for label in self.rng.permutation(labels.max() + 1)[:2]
+                )
+                for column, new in ((0, own[:200]), (2, np.r_[own[:160], other[:40]])):
+                    shift = drift.compare(own[200:600], new)
+                    fired[column : column + 2] += (
+                        shift.p_value < DRIFT_FALSE_ALARM_RATE,
+                        drift.is_large(shift.excess, 200, shift.p_value, CheckSettings().max_drift),
+                    )
+            tables.row(name, *fired)
+
+    def batches(self) -> None:
+        tables.header("Known", "New", "p", "Effect", "Gate")
+        for folder, other in (("imagenette/*", 1), ("defects/screw/train/good", None)):
+            folders = sorted(self.data.glob(folder))
+            paths = self.rng.permutation(sorted(folders[0].iterdir())).tolist()
+            new, known = paths[:200], paths[200:]
+            batches = {"the same": new, "blurred": [self._copy(p, blur=2) for p in new]}
+            if other:
+                batches["a fifth from another class"] = [*new[:160], *folders[1].iterdir()][:200]
+            for kind, batch in batches.items():
+                name = f"drift-{self.runs}"
+                self.audit(dict.fromkeys(known, "a"), name)
+                facts = self.audit(dict.fromkeys(known + batch, "a"), name)[0]
+                found, gate = facts["drift"], "passes" if facts["accepted"] else "fails"
+                tables.row(folder, kind, f"{found['p_value']:.2g}", float(found["effect"]), gate)
+
+    def _copy(
+        self, path: Path, scale: float = 1, suffix: str = "jpg", quality: int = 90, blur: int = 0
+    ) -> Path:
+        image = Image.open(path).convert("RGB").filter(ImageFilter.GaussianBlur(blur))
+        copy = self.scratch / f"{self.runs}-{path.parent.name}-{path.stem}.{suffix}"
+        image.resize([round(side * scale) for side in image.size]).save(copy, quality=quality)
+        return copy
+
+
+def main() -> None:
+    parts = ["labels", "copies", "drift", "batches"]
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--tables", nargs="+", choices=parts, default=parts)
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the features between runs")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = (arguments.keep or Path(temporary)).resolve()
+        scratch.mkdir(exist_ok=True)
+        for part in arguments.tables:
+            getattr(Bench(arguments.data, scratch), part)()
+
+
+if __name__ == "__main__":
+    main()

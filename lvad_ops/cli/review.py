@@ -1,0 +1,199 @@
+"""`lvad-ops review`, `accept` and `export`. They work on the store, and start no Airflow."""
+
+import getpass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lvad_ops.cli import options, terminal
+from lvad_ops.errors import InputError
+from lvad_ops.folder import Folder
+from lvad_ops.report import wording
+from lvad_ops.settings import Issue
+from lvad_ops.stages import review as stage
+from lvad_ops.stages.exports import FILE_NAMES
+from lvad_ops.store.checks import Checks
+from lvad_ops.store.decisions import Action, Decision, Decisions
+from lvad_ops.store.store import Store
+
+review = typer.Typer(
+    help="Decide on images. Decisions follow an image's content, and never touch its file.",
+    no_args_is_help=True,
+)
+
+Paths = Annotated[
+    list[str] | None, typer.Argument(help="Files or folders, as the audit's results name them.")
+]
+IssueOption = Annotated[Issue | None, typer.Option(help="Only images that have this issue.")]
+ArrivedOption = Annotated[
+    bool, typer.Option("--arrived", help="Only images that came after the last accepted audit.")
+]
+NameOption = Annotated[
+    str | None, typer.Option(help="The data set's name.", show_default="the only one")
+]
+
+
+def _add_verdict(action: Action, help_text: str) -> None:
+    @review.command(action, help=help_text)
+    def command(
+        paths: Paths = None,
+        issue: IssueOption = None,
+        arrived: ArrivedOption = False,
+        name: NameOption = None,
+        store: options.StoreOption = None,
+        home: options.HomeOption = options.DEFAULT_HOME,
+        as_json: options.JsonOption = False,
+    ) -> None:
+        _decide(action, stage.Choice(paths or (), issue, arrived), None, name, store, home, as_json)
+
+
+_add_verdict("keep", "Say that images are fine, so that they are no longer flagged.")
+_add_verdict("remove", "Leave images out of audits, the clean manifest and training.")
+
+
+@review.command()
+def relabel(
+    to: Annotated[str, typer.Option(help="The right class.")],
+    paths: Paths = None,
+    issue: IssueOption = None,
+    arrived: ArrivedOption = False,
+    name: NameOption = None,
+    store: options.StoreOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Count images as another class's."""
+    _decide("relabel", stage.Choice(paths or (), issue, arrived), to, name, store, home, as_json)
+
+
+@review.command()
+def undo(
+    number: Annotated[
+        int | None, typer.Argument(help="From `review list`.", show_default="the last")
+    ] = None,
+    name: NameOption = None,
+    store: options.StoreOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Take a decision back."""
+    with terminal.failures_explained(as_json):
+        opened = options.open_store(store, home)
+        undone = Decisions(opened, _choose(opened, name)).undo(getpass.getuser(), number)
+    _conclude(
+        as_json, _facts(undone), f"Undid decision {undone.number}: {wording.decision(undone)}"
+    )
+
+
+@review.command("list")
+def list_decisions(
+    name: NameOption = None,
+    store: options.StoreOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """List the decisions that stand."""
+    with terminal.failures_explained(as_json):
+        opened = options.open_store(store, home)
+        standing = Decisions(opened, _choose(opened, name)).standing()
+    lines = [
+        f"{d.number:>4}  {d.at:%Y-%m-%d %H:%M} UTC  {d.by}  {wording.decision(d)}" for d in standing
+    ]
+    _conclude(as_json, {"decisions": [*map(_facts, standing)]}, "\n".join(lines) or "No decisions.")
+
+
+def accept(
+    name: NameOption = None,
+    store: options.StoreOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Accept the drifted images of the last audit as the new normal."""
+    with terminal.failures_explained(as_json):
+        opened, checks = _last_audit(store, home, name)
+        verdict = stage.accept_drift(opened, checks, getpass.getuser())
+    run, drift = opened.run_of(checks), checks.summary.drift
+    assert drift is not None
+    _conclude(
+        as_json,
+        {"name": run.name, "arrivals": drift.arrivals, "accepted": verdict.accepted},
+        f"Accepted the {drift.arrivals:,} new images that {run.name} had at "
+        f"{run.started:%Y-%m-%d %H:%M} UTC.",
+    )
+    terminal.refuse(verdict.breaches, "On other grounds, the gate still")
+
+
+def export(
+    folder: Annotated[str, typer.Argument(help="Where to write the four files.")],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace files of those names.")
+    ] = False,
+    name: NameOption = None,
+    store: options.StoreOption = None,
+    home: options.HomeOption = options.DEFAULT_HOME,
+    as_json: options.JsonOption = False,
+) -> None:
+    """Write the last audit's clean manifest and findings, with the decisions made since."""
+    with terminal.failures_explained(as_json):
+        opened, checks = _last_audit(store, home, name)
+        target = Folder.at(folder)
+        if not overwrite and (taken := [file for file in FILE_NAMES if target.exists(file)]):
+            raise InputError(f"{target.locate(taken[0])} exists. Pass --overwrite to replace it.")
+        try:
+            counts = stage.export(opened, checks, target)
+        except OSError as error:
+            raise InputError(f"Cannot write to {target}: {error.strerror or error}.") from error
+    text = (
+        f"Wrote {wording.count(counts['clean'], 'clean image')} and "
+        f"{wording.count(counts['findings'], 'finding')} to {target}: {', '.join(FILE_NAMES)}."
+    )
+    if counts["held_back"]:
+        text += f"\n{counts['held_back']:,} new images are held back until their drift is accepted."
+    _conclude(as_json, {**counts, "files": [*map(target.locate, FILE_NAMES)]}, text)
+
+
+def _decide(
+    action: Action,
+    choice: stage.Choice,
+    label: str | None,
+    name: str | None,
+    store: str | None,
+    home: Path,
+    as_json: bool,
+) -> None:
+    if choice == stage.Choice():
+        raise typer.BadParameter("Give paths, --issue or --arrived.")
+    with terminal.failures_explained(as_json):
+        opened, checks = _last_audit(store, home, name)
+        made = stage.decide(opened, checks, action, choice, getpass.getuser(), label)
+    text = f"Decision {made.number}: {wording.decision(made)}"
+    if label and made.label not in {group.label for group in checks.summary.classes}:
+        text += f"\n{made.label} is a new class. If that is a slip, run `lvad-ops review undo`."
+    _conclude(as_json, _facts(made), text)
+
+
+def _last_audit(store: str | None, home: Path, name: str | None) -> tuple[Store, Checks]:
+    opened = options.open_store(store, home)
+    return opened, stage.last_checks(opened, _choose(opened, name))
+
+
+def _choose(store: Store, name: str | None) -> str:
+    names = store.names("audit")
+    if not names:
+        raise InputError(f"There is no audit in {store.folder}. Make one with `lvad-ops audit`.")
+    if name in names or (name is None and len(names) == 1):
+        return name or names[0]
+    fault = f"{name} has not been audited" if name else "There are several data sets"
+    raise InputError(f"{fault}. Give --name, one of: {', '.join(names)}.")
+
+
+def _facts(decision: Decision) -> dict[str, Any]:
+    return decision.model_dump(mode="json", exclude={"format", "undoes"})
+
+
+def _conclude(as_json: bool, facts: dict[str, Any], text: str) -> None:
+    if as_json:
+        terminal.say_json(facts)
+    else:
+        terminal.say(text)

@@ -1,0 +1,81 @@
+"""Dark, bright, blurry and blank pictures, judged against others of their kind."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from lvad_ops.methods.robust import median_and_spread
+
+# Measured at about the size that a backbone sees, so that a large photo is no softer than a small.
+SIDE = 224
+# Varied photos must fall further below their median than those of a production line.
+DEVIATIONS = 8
+
+_COARSE_STEP = 4
+# Rounding to whole levels bends any smooth slope by this much.
+_ROUNDING = 2
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A picture has it if its `measure` is under a share of the median, between these two."""
+
+    measure: str
+    least_share: float
+    most_share: float
+    # Above this, no picture has the fault, however its peers look.
+    ceiling: float = math.inf
+
+    def limit(self, values: NDArray[np.floating]) -> float:
+        """Zero, which no picture is under, where most have none of the measure."""
+        spread = median_and_spread(np.log(values + 1e-3))[1]
+        share = np.clip(np.exp(-DEVIATIONS * spread), self.least_share, self.most_share)
+        return min(float(share * np.median(values)), self.ceiling)
+
+
+# A picture gets only the first that applies: a blank one has no light or sharpness to speak of.
+FAULTS = {
+    "blank": Fault("contrast", 0.04, 0.04),
+    "dark": Fault("light", 0.4, 0.7),
+    "bright": Fault("shade", 0.42, 0.7),
+    # Drawings have harder edges than any photo can have once it is scaled down.
+    "blurry": Fault("sharpness", 0.4, 0.6, ceiling=0.18),
+}
+
+
+def measure(image: Image.Image) -> dict[str, float]:
+    """None of these is negative, and each falls as its fault grows."""
+    grey = image.convert("L")
+    grey.thumbnail((SIDE, SIDE), Image.Resampling.BILINEAR)
+    levels = np.cumsum(grey.histogram())
+    shadows, highlights = np.searchsorted(levels, levels[-1] * np.array([0.01, 0.99]))
+    pixels = np.asarray(grey, np.float32)
+    mean = float(pixels.mean())
+    return {
+        # Of block means, so that the noise of a covered lens does not count.
+        "contrast": float(np.ptp(np.asarray(grey.reduce(-(-max(grey.size) // 16))))),
+        # The extremes tell a night scene or a part on white from a wrong exposure.
+        "light": float(mean * highlights) ** 0.5,
+        "shade": float((255 - mean) * (255 - shadows)) ** 0.5,
+        # The worse direction, as motion blurs only one.
+        "sharpness": min(_sharpness(pixels), _sharpness(pixels.T)),
+    }
+
+
+def _sharpness(pixels: NDArray[np.float32]) -> float:
+    """How abrupt the strongest edges are, whatever their contrast and however few they are."""
+    if len(pixels) <= 2 * _COARSE_STEP:
+        return 1.0
+
+    def bend(step: int, floor: int) -> float:
+        second = np.abs(pixels[2 * step :] - 2 * pixels[step:-step] + pixels[: -2 * step])
+        return float(np.square(np.square((second - floor).clip(0))).mean() ** 0.25)
+
+    coarse = bend(_COARSE_STEP, 0)
+    # Along stripes there is no edge to be blurred.
+    return bend(1, _ROUNDING) / coarse if coarse > _ROUNDING / 2 else 1.0

@@ -1,0 +1,14 @@
+"""A centre and a spread that a minority of odd values cannot move."""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+_MAD_TO_SIGMA = 1.4826
+
+
+def median_and_spread(values: NDArray[np.floating]) -> tuple[float, float]:
+    """The spread equals the standard deviation where the values are normal."""
+    median = float(np.median(values))
+    return median, _MAD_TO_SIGMA * float(np.median(np.abs(values - median)))

@@ -1,0 +1,176 @@
+"""Tests the images that have arrived since the last accepted audit against those that it saw."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lvad_ops.methods import drift
+from lvad_ops.methods.defaults import MIN_TO_JUDGE
+from lvad_ops.progress import Progress
+from lvad_ops.settings import COPY_ISSUES
+from lvad_ops.store.audit import ClassDrift, Drift, Report, Verdict
+from lvad_ops.store.checks import AUDIT_RESULTS, Checks
+from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.records import Run
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace
+
+# For each class. The sample is by hash, and so by chance.
+MOST_KNOWN, MOST_NEW = 400, 1000
+
+_NOVELTY = pa.schema({"position": "int64", "novelty": "float64", "unfamiliar": "bool"})
+
+
+@dataclass(frozen=True)
+class _Tested:
+    label: str | None
+    pooled: bool
+    arrivals: int
+    shift: drift.Shift
+
+    @property
+    def excess(self) -> float:
+        return self.shift.excess * self.arrivals / len(self.shift.novelty)
+
+
+def find_drift(
+    db: Workspace, store: Store, run: Run, features: FeatureCache, limit: float
+) -> Drift | None:
+    """Make the table `arrivals`. None if no earlier audit was accepted."""
+    verdicts = store.steps(run.name, "audit", Verdict, before=run)
+    accepted = next((v for v in verdicts if v.accepted or v.drift_acceptance), None)
+    db.run("CREATE TABLE arrivals (path VARCHAR, novelty DOUBLE, unfamiliar BOOLEAN)")
+    if accepted is None:
+        return None
+    baseline = store.step(store.step(accepted.report, Report).results, Checks)
+    db.load_file("baseline", AUDIT_RESULTS, store.folder, baseline.results)
+    count = _find_arrivals(db)
+    tested = _test(db, features) if count else []
+
+    summary = Drift(since=store.run_of(baseline).started, arrivals=count, limit=limit)
+    if not tested:
+        return summary
+
+    # One class can be swamped while the whole, diluted by the others, looks well.
+    swamped = [
+        ClassDrift(
+            label=t.label, pooled=t.pooled, arrivals=t.arrivals, effect=t.excess / t.arrivals
+        )
+        for t in tested
+        if drift.is_large(t.excess, t.arrivals, t.shift.p_value * len(tested), limit)
+    ]
+    p_value = drift.combined_p_value([t.shift for t in tested])
+    excess = max(0, sum(t.excess for t in tested))
+    return summary.model_copy(
+        update={
+            "p_value": p_value,
+            "effect": excess / count,
+            "classes": swamped,
+            "large": bool(swamped) or drift.is_large(excess, count, p_value, limit),
+        }
+    )
+
+
+def _find_arrivals(db: Workspace) -> int:
+    """Make the table `arrived`, and count its distinct images.
+
+    A copy of a known image is not new, and a reviewer has vouched for one that was kept.
+    """
+    db.run("""
+        CREATE TABLE arrived AS
+        WITH present AS (
+            SELECT path, content_id, label, image_id, copy_group, part, "row"
+            FROM scored JOIN images USING (image_id) WHERE status = 'ok'
+        )
+        FROM present
+        ANTI JOIN (FROM present SEMI JOIN (FROM baseline WHERE status = 'ok') USING (content_id))
+            USING (copy_group)
+        ANTI JOIN (FROM decided WHERE image = 'keep') USING (content_id)
+    """)
+    db.run("INSERT INTO arrivals BY NAME SELECT path FROM arrived")
+    return int(db.value("SELECT count(DISTINCT copy_group) FROM arrived"))
+
+
+def _test(db: Workspace, features: FeatureCache) -> list[_Tested]:
+    _line_up_samples(db, features)
+    groups = list(
+        db.rows("""
+            SELECT label, pooled, min(position) AS start, count(*) FILTER (NOT is_new) AS known,
+                   count(*) FILTER (is_new) AS new, max(among) FILTER (is_new) AS arrivals
+            FROM sampled GROUP BY ALL HAVING known >= $least AND new > 0 ORDER BY start
+        """, least=MIN_TO_JUDGE)
+    )  # fmt: skip
+    progress, tested, novelty = Progress("Testing for drift", len(groups)), [], []
+    with features.gather(db, "sampled") as vectors:
+        for group in groups:
+            first_new = group["start"] + group["known"]
+            shift = drift.compare(
+                vectors.read(group["start"], group["known"]), vectors.read(first_new, group["new"])
+            )
+            tested.append(_Tested(group["label"], group["pooled"], group["arrivals"], shift))
+            positions = range(first_new, first_new + group["new"])
+            novelty.append(pa.record_batch([positions, shift.novelty, shift.unfamiliar], _NOVELTY))
+            progress.advance()
+    db.load("novelties", _NOVELTY, novelty)
+    db.run("""
+        UPDATE arrivals SET novelty = round(n.novelty, 5), unfamiliar = n.unfamiliar
+        FROM (FROM novelties JOIN sampled USING (position) JOIN arrived USING (image_id)) n
+        WHERE n.path = arrivals.path
+    """)
+    return tested
+
+
+def _line_up_samples(db: Workspace, features: FeatureCache) -> None:
+    """Make the table `sampled`: for each class with arrivals, its known images and then its new.
+
+    Arrivals in classes that the baseline has too few of are `pooled`, and meet all its images.
+    """
+    # Known images need not be in the source any more. Their features outlast them.
+    features.load_catalogue(db)
+    db.run(
+        """
+        CREATE TABLE known AS
+        SELECT DISTINCT ON (b.content_id) c.image_id, c.part, c."row",
+               if(s.path IS NULL, b.label, s.label) AS label
+        FROM baseline b LEFT JOIN (FROM scored WHERE status = 'ok') s USING (content_id)
+        JOIN cached c ON c.image_id = coalesce(s.image_id, b.image_id) AND c.error IS NULL
+        WHERE b.status = 'ok' AND NOT list_has_any(b.issues, $copy_issues)
+          AND b.content_id NOT IN (SELECT content_id FROM decided WHERE image = 'remove')
+        ORDER BY b.content_id, s.path = b.path DESC, s.path, c.part
+        """,
+        copy_issues=list(COPY_ISSUES),
+    )
+    db.run(
+        """
+        CREATE TABLE sampled AS
+        WITH ample AS (
+            SELECT label, true AS found FROM known GROUP BY label HAVING count(*) >= $least
+        ),
+        new AS (
+            SELECT DISTINCT ON (copy_group) image_id, part, "row", a.found IS NULL AS pooled,
+                   if(pooled, NULL, n.label) AS label
+            FROM arrived n LEFT JOIN ample a ON n.label IS NOT DISTINCT FROM a.label
+            ORDER BY copy_group, image_id, path
+        ),
+        sides AS (
+            SELECT *, true AS is_new FROM new
+            UNION ALL BY NAME
+            SELECT *, false AS pooled, false AS is_new FROM known k
+            SEMI JOIN new n ON NOT n.pooled AND k.label IS NOT DISTINCT FROM n.label
+            UNION ALL BY NAME
+            SELECT * EXCLUDE (label), true AS pooled, false AS is_new FROM known
+            WHERE EXISTS (FROM new WHERE pooled)
+        )
+        SELECT *, row_number() OVER (ORDER BY pooled, label, is_new, image_id) - 1 AS position
+        FROM (
+            SELECT *, count(*) OVER side AS among FROM sides
+            WINDOW side AS (PARTITION BY pooled, label, is_new)
+            QUALIFY row_number() OVER (side ORDER BY image_id) <= if(is_new, $new, $known)
+        )
+        """,
+        least=MIN_TO_JUDGE,
+        new=MOST_NEW,
+        known=MOST_KNOWN,
+    )

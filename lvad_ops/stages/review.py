@@ -1,0 +1,113 @@
+"""What a reviewer does between audits: decide on images, accept drift, and export."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from lvad_ops.errors import InputError
+from lvad_ops.folder import Folder, printable, shown
+from lvad_ops.stages.exports import write_exports
+from lvad_ops.stages.settle import load_settled
+from lvad_ops.store.audit import Acceptance, Scan, Verdict
+from lvad_ops.store.checks import Checks
+from lvad_ops.store.decisions import Action, Decision, Decisions, Target
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The files at or under `paths`, or all if there are none, that meet every condition."""
+
+    paths: Sequence[str] = ()
+    issue: str | None = None
+    # Those that arrived after the last accepted audit.
+    arrived: bool = False
+
+
+def last_checks(store: Store, name: str) -> Checks:
+    checks = next(store.steps(name, "audit", Checks), None)
+    if checks is None:
+        raise InputError(f"{name} has no finished audit.")
+    return checks
+
+
+def decide(
+    store: Store, checks: Checks, action: Action, choice: Choice, by: str, label: str | None = None
+) -> Decision:
+    """One record, so that one undo takes it all back. A path that matches nothing stops it."""
+    if choice == Choice():
+        raise InputError("No images were chosen.")
+    label = unicodedata.normalize("NFC", (label or "").strip()) or None
+    if (action == "relabel") != (label is not None):
+        raise InputError("Relabelling needs a label, and nothing else takes one.")
+    with Workspace() as db:
+        load_settled(db, store, checks)
+        targets = _targets(db, choice, shown(store.step(checks.scan, Scan).source))
+    return Decisions(store, store.run_of(checks).name).add(action, targets, by, label)
+
+
+def accept_drift(store: Store, checks: Checks, by: str) -> Verdict:
+    """Make this audit the baseline. It also passes its gate, if drift was all that stopped it."""
+    verdict = store.latest(checks.run_location, Verdict)
+    if verdict is None or verdict.drift is None:
+        raise InputError("The gate of the last audit has not refused any drift.")
+    if verdict.drift_acceptance:
+        return verdict
+    accepted = {
+        "location": store.new_step(checks.run_location, Verdict),
+        "drift_acceptance": Acceptance(by=by, at=datetime.now(UTC)),
+    }
+    return store.commit(verdict.model_copy(update=accepted))
+
+
+def export(store: Store, checks: Checks, folder: Folder) -> dict[str, int]:
+    """Write an audit's exports as today's decisions have them. Returns their counts."""
+    verdict, drift = store.latest(checks.run_location, Verdict), checks.summary.drift
+    hold_back = bool(drift and drift.large and not (verdict and verdict.drift_acceptance))
+    with Workspace() as db:
+        load_settled(db, store, checks)
+        clean = write_exports(db, store.step(checks.scan, Scan), folder, "", hold_back)
+        sound = db.value("SELECT count(*) FROM results WHERE status = 'ok' AND NOT flagged")
+        findings = db.value("SELECT count(*) FROM findings")
+    return {"clean": clean, "held_back": sound - clean, "findings": findings}
+
+
+def _targets(db: Workspace, choice: Choice, source: str) -> list[Target]:
+    paths = [printable(path).removeprefix(f"{source}/").removeprefix("./") for path in choice.paths]
+    db.run(
+        "CREATE TABLE named AS SELECT rtrim(unnest($paths::VARCHAR[]), '/') AS name", paths=paths
+    )
+    db.run("""
+        CREATE TABLE matched AS
+        WITH places AS (
+            SELECT path, string_split(path, '/') AS parts, unnest(range(1, len(parts) + 1)) AS depth
+            FROM results WHERE image_id IS NOT NULL
+        )
+        SELECT path, name FROM places JOIN named ON name = array_to_string(parts[:depth], '/')
+    """)
+    if unknown := db.value("SELECT min(name) FROM named ANTI JOIN matched USING (name)"):
+        raise InputError(
+            f"The last audit has no readable image at {unknown}. Give paths as its results do, "
+            f"relative to {source}."
+        )
+    rows = db.rows(
+        """
+        SELECT path, content_id, coalesce(raw.issues, []) AS issues FROM results r
+        LEFT JOIN (SELECT path, list(issue ORDER BY issue) AS issues FROM found GROUP BY path) raw
+            USING (path)
+        WHERE image_id IS NOT NULL AND ($everywhere OR path IN (SELECT path FROM matched))
+          AND ($issue IS NULL OR $issue IN r.issues) AND (arrived OR NOT $arrived)
+        ORDER BY path
+        """,
+        everywhere=not paths,
+        issue=choice.issue,
+        arrived=choice.arrived,
+    )
+    targets = [Target(**row) for row in rows]
+    if not targets:
+        raise InputError("No image of the last audit meets those conditions.")
+    return targets

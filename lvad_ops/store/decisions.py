@@ -1,0 +1,111 @@
+"""Reviewers' decisions about a data set's images. Records are only ever added."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.errors import InputError
+from lvad_ops.settings import COPY_ISSUES, check_name
+from lvad_ops.store.records import Record
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace
+
+Action = Literal["keep", "remove", "relabel"]
+
+# What stands for each content. `image` and `copies` are "keep", "remove" or null.
+DECIDED = pa.schema(
+    dict.fromkeys(["content_id", "image", "copies", "new_label", "removal"], "string")
+)
+
+
+class Target(BaseModel):
+    content_id: str
+    # The file as the reviewer saw it. The decision follows the content, wherever that moves.
+    path: str
+    issues: list[str]
+
+
+class Decision(Record):
+    number: int
+    action: Action | Literal["undo"]
+    by: str
+    at: datetime
+    targets: tuple[Target, ...] = ()
+    label: str | None = None
+    undoes: int | None = None
+
+
+class Decisions:
+    def __init__(self, store: Store, name: str) -> None:
+        self._store, self._name = store, name
+        self._root = f"datasets/{check_name(name)}/decisions"
+
+    def count(self) -> int:
+        return len(self._store.folder.names(self._root))
+
+    def history(self, up_to: int | None = None) -> list[Decision]:
+        """Oldest first."""
+        paths = map(self._path, range(1, (self.count() if up_to is None else up_to) + 1))
+        return list(
+            threaded_map(
+                lambda path: self._store.read_record(path, Decision), paths, threads=READ_THREADS
+            )
+        )
+
+    def standing(self, up_to: int | None = None) -> list[Decision]:
+        history = self.history(up_to)
+        undone = {decision.undoes for decision in history}
+        return [d for d in history if d.action != "undo" and d.number not in undone]
+
+    def add(
+        self, action: Action, targets: list[Target], by: str, label: str | None = None
+    ) -> Decision:
+        return self._append(action=action, targets=targets, by=by, label=label)
+
+    def undo(self, by: str, number: int | None = None) -> Decision:
+        """The decision of that number, or else the last that stands. Returns it."""
+        standing = [d for d in self.standing() if number in (None, d.number)]
+        if not standing:
+            which = "decision" if number is None else f"decision {number}"
+            raise InputError(f"{self._name} has no {which} to undo.")
+        self._append(action="undo", undoes=standing[-1].number, by=by)
+        return standing[-1]
+
+    def load(self, db: Workspace, up_to: int | None = None) -> None:
+        """Make the table `decided`. Later decisions override earlier ones."""
+        states: dict[str, dict[str, Any]] = defaultdict(dict)
+        for decision in self.standing(up_to):
+            for target in decision.targets:
+                _apply(decision, target, states[target.content_id])
+        db.load_rows("decided", DECIDED, ({"content_id": k, **v} for k, v in states.items()))
+
+    def _append(self, **fields: Any) -> Decision:
+        while True:
+            decision = Decision(number=self.count() + 1, at=datetime.now(UTC), **fields)
+            if self._store.folder.create(self._path(decision.number), decision.to_bytes()):
+                return decision
+
+    def _path(self, number: int) -> str:
+        return f"{self._root}/{number:09}.json"
+
+
+def _apply(decision: Decision, target: Target, state: dict[str, Any]) -> None:
+    if decision.action == "relabel":
+        state["new_label"] = decision.label
+        if state.get("image") == "remove":
+            state["image"] = None
+    elif decision.action == "keep":
+        state["image"] = "keep"
+        # Keeping a blurry image says nothing of a copy that later leaks into the test split.
+        if not set(COPY_ISSUES).isdisjoint(target.issues):
+            state["copies"] = "keep"
+    else:
+        # A spare copy has the content of the file that stays, which must not go with it.
+        state["copies" if "duplicate" in target.issues else "image"] = "remove"
+        state["removal"] = f"removed by {decision.by} on {decision.at:%Y-%m-%d}"

@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lvad_ops.methods import drift
+from lvad_ops.methods.labels import LabelModel
+
+CENTRES = np.random.default_rng(99).normal(size=(8, 128))
+
+
+def features(kind, count, seed=0):
+    noise = np.random.default_rng([kind, seed]).normal(size=(count, 128))
+    return np.square((CENTRES[kind] + noise).clip(0)).astype(np.float32)
+
+
+def test_a_misfiled_image_gets_its_true_class_and_a_stranger_gets_none():
+    first = np.concatenate([features(0, 60), features(2, 3, seed=1), features(5, 3)])
+    model = LabelModel([first, features(1, 60), features(2, 60)])
+
+    verdicts = model.judge(first, own=0, fitted=len(first))
+
+    assert np.flatnonzero(verdicts.wrong).tolist() == [60, 61, 62]
+    assert verdicts.other[60:63].tolist() == [2, 2, 2]
+    assert sorted(verdicts.margin.argsort()[-3:]) == [60, 61, 62]
+
+
+def test_classes_that_cannot_be_told_apart_raise_no_flood():
+    classes = [features(0, 100, seed) for seed in range(4)]
+    model = LabelModel(classes)
+
+    wrong = [model.judge(vectors, own, 100).wrong for own, vectors in enumerate(classes)]
+
+    assert np.mean(wrong) < 0.03
+
+
+def test_equal_images_have_finite_margins_and_right_labels():
+    same = np.ones((10, 16), np.float32)
+
+    verdicts = LabelModel([same, same]).judge(same, 0, 10)
+
+    assert np.isfinite(verdicts.margin).all()
+    assert not verdicts.wrong.any()
+
+
+@pytest.mark.parametrize(("known", "new"), [(100, 100), (100, 3), (10, 100)])
+def test_without_drift_the_test_keeps_its_false_alarm_rate(known, new):
+    splits = (features(0, known + new, seed) for seed in range(300))
+
+    p_values = np.array([drift.compare(x[:known], x[known:]).p_value for x in splits])
+
+    assert 0.01 < (p_values < 0.05).mean() < 0.08
+
+
+def test_the_effect_is_the_share_of_strangers_and_they_show_it():
+    shift = drift.compare(features(0, 300), np.concatenate([features(0, 160, 1), features(1, 40)]))
+
+    assert shift.p_value < 1e-5
+    assert shift.excess == pytest.approx(40, abs=8)
+    assert set(shift.novelty.argsort()[-40:]) == set(range(160, 200))
+
+
+def test_strangers_among_the_known_images_do_not_hide_a_batch():
+    known = np.concatenate([features(0, 85), *(features(kind, 3) for kind in range(1, 6))])
+
+    shift = drift.compare(known, features(7, 50))
+
+    assert drift.is_large(shift.excess, 50, shift.p_value, limit=0.9)
+
+
+@given(st.integers(2, 30), st.integers(1, 30))
+def test_equal_images_are_no_drift(known, new):
+    same = np.tile(features(0, 1), (known + new, 1))
+
+    shift = drift.compare(same[:known], same[known:])
+
+    assert shift.p_value > 0.3
+    assert shift.excess == 0

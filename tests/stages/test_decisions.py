@@ -1,0 +1,149 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+
+from lvad_ops.errors import InputError
+from lvad_ops.folder import Folder
+from lvad_ops.stages import review
+from lvad_ops.stages.select import selected
+from lvad_ops.store.decisions import Decisions, Target
+from tests.pictures import blue, many, part, put, red
+
+
+@pytest.fixture
+def decide(store):
+    def run(action, *paths, label=None, **conditions):
+        choice = review.Choice(paths, **conditions)
+        return review.decide(store, review.last_checks(store, "set"), action, choice, "ana", label)
+
+    return run
+
+
+@pytest.fixture
+def clean(store, source, tmp_path):
+    """Each clean image's label, by today's decisions and without another audit."""
+
+    def run():
+        review.export(store, review.last_checks(store, "set"), Folder.at(tmp_path / "out"))
+        rows = pq.read_table(tmp_path / "out/clean.parquet").to_pylist()
+        return {str(Path(row["path"]).relative_to(source)): row["label"] for row in rows}
+
+    return run
+
+
+def test_keep_clears_flag_and_gate_survives_a_rename_and_can_be_undone(
+    audit, store, source, decide, clean
+):
+    put(source, many("", red, 15) | {"odd.png": blue(0)})
+    assert not audit(source, max_flagged_share=0).verdict.accepted
+
+    made = decide("keep", "odd.png")
+    assert (made.by, made.number) == ("ana", 1)
+    assert "odd.png" in clean()
+    (source / "odd.png").rename(source / "renamed.png")
+    result = audit(source, max_flagged_share=0)
+
+    assert result.verdict.accepted
+    assert result.rows["renamed.png"]["decision"] == "keep"
+    assert result.summary.changes.resolved_findings == 1
+    Decisions(store, "set").undo("ben")
+    assert "renamed.png" not in clean()
+    assert audit(source).flagged == {"renamed.png"}
+
+
+def test_a_decision_does_not_pass_to_other_content_at_the_same_path(audit, source, decide):
+    audit(put(source, many("", red, 15) | {"odd.png": blue(0)}))
+    decide("keep", "odd.png")
+
+    assert audit(put(source, {"odd.png": blue(1)})).flagged == {"odd.png"}
+
+
+def test_remove_leaves_the_file_alone_but_out_of_everything(audit, source, decide, clean):
+    audit(put(source, many("", red, 15)))
+    before = {path: path.read_bytes() for path in source.iterdir()}
+
+    decide("remove", str(source / "003.png"))
+
+    assert set(clean()) == set(many("", red, 15)) - {"003.png"}
+    result = audit(source)
+    assert result.rows["003.png"]["status"] == "skipped"
+    assert result.rows["003.png"]["reason"].startswith("removed by ana on 20")
+    assert (result.summary.images, result.summary.removed, result.summary.clean) == (14, 1, 14)
+    assert {path: path.read_bytes() for path in source.iterdir()} == before
+
+
+def test_removing_a_spare_copy_keeps_the_original(audit, store, source, decide, clean):
+    audit(put(source, many("", red, 15) | {"003 copy.png": red(3)}))
+
+    decide("remove", issue="duplicate")
+    result = audit(source)
+
+    assert set(clean()) == set(many("", red, 15))
+    assert (result.summary.flagged, result.summary.removed) == (0, 1)
+    (source / "003.png").unlink()
+    assert audit(source).rows["003 copy.png"]["status"] == "ok"
+
+
+def test_keeping_an_odd_image_does_not_excuse_its_later_leak(audit, source, decide):
+    audit(put(source, many("train/a/", red, 15) | {"train/a/odd.png": blue(0)}))
+    decide("keep", "train/a/odd.png")
+
+    result = audit(put(source, {"test/a/odd.png": blue(0)}))
+
+    assert result.rows["train/a/odd.png"]["issues"] == ["leak", "duplicate"]
+    decide("keep", issue="leak")
+    assert not audit(source).flagged
+
+
+def test_a_relabelled_image_is_judged_in_its_new_class(audit, source, decide, clean):
+    audit(put(source, many("red/", red, 15) | many("blue/", blue, 15) | {"red/x.png": blue(77)}))
+
+    decide("relabel", "red/x.png", label="blue")
+    decide("keep", "red/x.png")
+
+    assert clean()["red/x.png"] == "blue"
+    row = audit(source).rows["red/x.png"]
+    assert (row["label"], row["source_label"], row["flagged"]) == ("blue", "red", False)
+    assert row["score"] < 3
+
+
+def test_decisions_shape_the_next_training_set_without_another_audit(
+    audit, store, source, decide, choose
+):
+    files = many("good/", part, 20) | {"good/odd.png": blue(0), "bad/x.png": part(77)}
+    content = audit(put(source, files)).column("content_id")
+
+    decide("remove", "good/001.png")
+    decide("relabel", "good/002.png", label="bad")
+    decide("relabel", "bad", label="good")
+    decide("keep", "good/odd.png")
+
+    selection = choose()
+    used = {
+        row["content_id"] for role in selection.roles for row in selected(store, selection, role)
+    }
+    assert {path for path in content if content[path] not in used} == {
+        "good/001.png",
+        "good/002.png",
+    }
+
+
+def test_a_path_that_matches_nothing_decides_nothing(audit, store, source, decide):
+    audit(put(source, many("", red, 9)))
+
+    with pytest.raises(InputError, match=r"no readable image at 00\b"):
+        decide("remove", "001.png", "00")
+    with pytest.raises(InputError, match="no decision to undo"):
+        Decisions(store, "set").undo("ana")
+
+
+def test_reviewers_at_once_lose_no_decision(store):
+    def keep(number):
+        target = Target(content_id=str(number), path="x", issues=[])
+        return Decisions(store, "set").add("keep", [target], "ana").number
+
+    with ThreadPoolExecutor(8) as pool:
+        assert sorted(pool.map(keep, range(24))) == list(range(1, 25))
+    assert len({d.targets[0].content_id for d in Decisions(store, "set").standing()}) == 24
