@@ -16,6 +16,8 @@ CONTEXT = 24
 CONTEXT_GAIN = 3.0
 # The MLP knows only pseudo-defects. The distance also answers to what looks like none of them.
 DISTANCE_WEIGHT = 0.2
+# Trained towards certainty, it fits the pastes' look and gives specks of dust enormous scores.
+LABEL_SMOOTHING = 0.05
 
 _BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
 
@@ -67,7 +69,7 @@ def train_judge(
     judge.spread[:CONTEXT] /= CONTEXT_GAIN
     optimiser = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
     is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
-    targets, losses = is_positive.to(negatives), []
+    targets, losses = is_positive.to(negatives).clamp(LABEL_SMOOTHING, 1 - LABEL_SMOOTHING), []
     progress = Progress("Training", steps)
     for step in range(steps):
         batch = [

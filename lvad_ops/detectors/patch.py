@@ -14,6 +14,7 @@ from lvad_ops.detectors import scorer
 from lvad_ops.detectors.judge import Judge, describe, train_judge
 from lvad_ops.detectors.patch_features import PatchFeatures
 from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
+from lvad_ops.detectors.views import view_count, views
 from lvad_ops.images.hardware import best_device
 from lvad_ops.images.inference import BATCH_SIZE, in_batches
 from lvad_ops.images.weights import load_model
@@ -23,11 +24,12 @@ from lvad_ops.methods.patch_memory import PatchMemory
 from lvad_ops.progress import Progress
 from lvad_ops.settings import RetrainSettings
 
-MEMORY_PATCHES = 100_000
+MEMORY_PATCHES = 200_000
 # Of each kind: drawn evenly, and drawn by rarity.
 NEGATIVES = 40_000
-# An image's score is the mean of this share of its patches; a paste's positives are as many.
-TOP_SHARE = 0.01
+# Of an image's patches: those that make its score, and those of a paste that count as defective.
+SCORED_SHARE = 0.005
+POSITIVE_SHARE = 0.01
 STEPS = 700
 
 _RARITY_SAMPLE = 4000
@@ -59,7 +61,7 @@ class PatchScorer(Scorer):
     ) -> tuple[State, list[float]]:
         """A first model finds the defects that hide among the good images; a second omits them."""
         features = PatchFeatures(load_model(settings.backbone, settings.weights))
-        good = _embed_good(features, frames)
+        good = _embed_good(features, frames, settings.seed)
         reached, saved = scorer.resume(checkpoints)
         if reached < _EMBEDDED:
             saved["positives"] = _embed_pastes(features, frames, samples, good)
@@ -74,7 +76,7 @@ class PatchScorer(Scorer):
             memory, judge, losses = _fit(
                 patches, torch.ones(len(frames), dtype=torch.bool), settings
             )
-            saved["trusted"] = _screen(good, memory, judge)
+            saved["trusted"] = _screen(good[: len(frames)], memory, judge)
             if checkpoints:
                 checkpoints.save(_SCREENED, scorer.to_bytes(saved))
         # If screening has just kept every image, a second fit would repeat the first.
@@ -86,26 +88,29 @@ class PatchScorer(Scorer):
 
 @dataclass(frozen=True)
 class _Patches:
-    good: Tensor  # (images, patches, width)
-    rarity: Tensor  # (images, patches)
+    good: Tensor  # (views, patches, width)
+    rarity: Tensor  # (views, patches)
     positives: Tensor  # (samples, top patches, width)
     pairs: Tensor  # (samples, 2): target and donor
 
 
-def _top_count(patches: int) -> int:
-    return max(1, round(TOP_SHARE * patches))
+def _count(share: float, patches: int) -> int:
+    return max(1, round(share * patches))
 
 
 def _image_scores(heat: Tensor) -> Tensor:
-    return heat.topk(_top_count(heat.shape[1])).values.mean(dim=1)
+    return heat.topk(_count(SCORED_SHARE, heat.shape[1])).values.mean(dim=1)
 
 
-def _embed_good(features: PatchFeatures, frames: Images) -> Tensor:
-    progress = Progress("Embedding good images", len(frames))
+def _embed_good(features: PatchFeatures, frames: Images, seed: int) -> Tensor:
+    count = view_count(len(frames))
+    progress = Progress("Embedding good images", count)
     good, done = torch.empty(0), 0
-    for batch in in_batches(lambda batch: features(np.stack(batch)).flatten(1, 2), frames):
+    for batch in in_batches(
+        lambda batch: features(np.stack(batch)).flatten(1, 2), views(frames, seed)
+    ):
         if not done:
-            good = batch.new_empty((len(frames), *batch.shape[1:]), dtype=torch.float16)
+            good = batch.new_empty((count, *batch.shape[1:]), dtype=torch.float16)
         good[done : done + len(batch)] = batch
         done += len(batch)
         progress.advance(len(batch))
@@ -124,11 +129,11 @@ def _embed_pastes(
         pasted = features(np.stack([sample.render(frames) for sample in batch])).flatten(1, 2)
         origins = ([sample.target for sample in batch], [sample.donor for sample in batch])
         change = torch.minimum(*((pasted - good[images]).norm(dim=2) for images in origins))
-        top = change.topk(_top_count(change.shape[1])).indices
+        top = change.topk(_count(POSITIVE_SHARE, change.shape[1])).indices
         return pasted.take_along_dim(top[..., None], dim=1)
 
     progress = Progress("Embedding pseudo-defects", len(samples))
-    positives = good.new_empty((len(samples), _top_count(good.shape[1]), good.shape[2]))
+    positives = good.new_empty((len(samples), _count(POSITIVE_SHARE, good.shape[1]), good.shape[2]))
     for place, batch in zip(
         positives.split(BATCH_SIZE), in_batches(most_changed, samples), strict=True
     ):
@@ -155,7 +160,8 @@ def _fit(
     Progress("Finding nearest good patches")
     generator = torch.Generator().manual_seed(settings.seed)
     every, per_image = patches.good.flatten(0, 1), patches.good.shape[1]
-    eligible = trusted.repeat_interleave(per_image)
+    image_of = (torch.arange(len(patches.good)) % len(trusted)).repeat_interleave(per_image)
+    eligible, image_of = trusted[image_of], image_of.to(every.device)
 
     def draw(weights: Tensor, count: int) -> Tensor:
         # Without replacement, by the race of exponentials.
@@ -164,7 +170,7 @@ def _fit(
 
     by_rarity = patches.rarity.flatten() * eligible
     drawn = draw(by_rarity, MEMORY_PATCHES)
-    memory = PatchMemory.build(every[drawn], drawn // per_image, generator)
+    memory = PatchMemory.build(every[drawn], image_of[drawn], generator)
 
     def described(queries: Tensor, own_image: Tensor) -> Tensor:
         parts = zip(queries.split(_ROWS_AT_ONCE), own_image.split(_ROWS_AT_ONCE), strict=True)
@@ -172,7 +178,7 @@ def _fit(
 
     even, rare = (draw(weights, NEGATIVES) for weights in (eligible.float(), by_rarity))
     drawn = torch.cat([even, rare])
-    negatives = described(every[drawn], drawn // per_image)
+    negatives = described(every[drawn], image_of[drawn])
     usable = trusted[patches.pairs].all(dim=1)
     usable = usable if usable.any() else ~usable
     targets = patches.pairs[usable, 0].repeat_interleave(patches.positives.shape[1])

@@ -123,7 +123,7 @@ def _entry(
             raise InputError(f"it has two columns for the {column}, and they differ.")
         value = values.pop() if values else ""
         if "\0" in value or "\n" in value:
-            raise InputError(f"its {column} runs over several lines. A quote may be left open.")
+            raise InputError(f"its {column} holds a line break or a NUL. Is a quote left open?")
         return value
 
     # Spreadsheets capitalise as one types, and macOS spells accents apart from their letters.
