@@ -168,6 +168,10 @@ def _decide(
         opened, checks = _last_audit(store, home, name)
         made = stage.decide(opened, checks, action, choice, getpass.getuser(), label)
     text = f"Decision {made.number}: {wording.decision(made)}"
+    if staying := {
+        path for target in made.targets if action == "remove" for path in target.staying
+    }:
+        text += f"\n{len(staying):,} with the same bytes will stay, such as {min(staying)}."
     if label and made.label not in {group.label for group in checks.summary.classes}:
         text += f"\n{made.label} is a new class. If that is a slip, run `lvad-ops review undo`."
     _conclude(as_json, _facts(made), text)

@@ -35,13 +35,17 @@ class Shift:
     p_value: float
 
 
-def compare(known: NDArray[np.float32], new: NDArray[np.float32]) -> Shift:
-    """Of features (n, width). There must be at least two known images, and a new one."""
+def compare(known: NDArray[np.float32], new: NDArray[np.float32], suspect: int = 0) -> Shift:
+    """Of features (n, width). There must be at least two known images, and a new one.
+
+    The last `suspect` known images are ranked with the rest, but make no other look familiar.
+    """
+    trusted = max(len(known) - suspect, 2)
     points = directions(np.concatenate([known, new])).astype(np.float64)
     # Rounded, so that equal images tie.
-    cosines = (points @ points[: len(known)].T).round(9)
+    cosines = (points @ points[:trusted].T).round(9)
     np.fill_diagonal(cosines, -np.inf)
-    nearest = min(NEIGHBOURS, len(known) // 2)
+    nearest = min(NEIGHBOURS, trusted // 2)
     similarity = np.partition(cosines, -nearest)[:, -nearest:].mean(axis=1)
     novelty = DeviationScale.fit(similarity[: len(known)]).deviations(similarity)
 

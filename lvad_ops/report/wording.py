@@ -72,6 +72,8 @@ def drift(found: Drift | None) -> str:
     if found.p_value is None or found.effect is None:
         return f"Not tested: too few known images to compare with the {arrivals} new {since}."
     chance = "p < 0.0001" if found.p_value < 1e-4 else f"p = {found.p_value:.2g}"
+    if found.unsettled:
+        return f"Large: a batch that was refused before is still among the {arrivals} new {since}."
     if not found.detected:
         return f"None in the {arrivals} new {since} ({chance})."
     return (

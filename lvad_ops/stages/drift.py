@@ -39,12 +39,10 @@ def find_drift(
     db: Workspace, store: Store, run: Run, features: FeatureCache, limit: float
 ) -> Drift | None:
     """Make the table `arrivals`. None if no earlier audit was accepted."""
-    verdicts = store.steps(run.name, "audit", Verdict, before=run)
-    accepted = next((v for v in verdicts if v.accepted or v.drift_acceptance), None)
+    baseline = _baseline(store, run)
     db.run("CREATE TABLE arrivals (path VARCHAR, novelty DOUBLE, unfamiliar BOOLEAN)")
-    if accepted is None:
+    if baseline is None:
         return None
-    baseline = store.step(store.step(accepted.report, Report).results, Checks)
     db.load_file("baseline", AUDIT_RESULTS, store.folder, baseline.results)
     count = _find_arrivals(db)
     tested = _test(db, features) if count else []
@@ -63,14 +61,40 @@ def find_drift(
     ]
     p_value = drift.combined_p_value([t.shift for t in tested])
     excess = max(0, sum(t.excess for t in tested))
-    return summary.model_copy(
-        update={
-            "p_value": p_value,
-            "effect": excess / count,
-            "classes": swamped,
-            "large": bool(swamped) or drift.is_large(excess, count, p_value, limit),
-        }
+    large = bool(swamped) or drift.is_large(excess, count, p_value, limit)
+    unsettled = not large and _refused_batch_remains(db, store, run, summary)
+    found = {"p_value": p_value, "effect": excess / count, "classes": swamped}
+    return summary.model_copy(update={**found, "large": large or unsettled, "unsettled": unsettled})
+
+
+def _baseline(store: Store, run: Run) -> Checks | None:
+    """The last accepted audit, but not one that caught the folder nearly empty."""
+    for verdict in store.steps(run.name, "audit", Verdict, before=run):
+        if verdict.accepted or verdict.drift_acceptance:
+            checks = store.step(store.step(verdict.report, Report).results, Checks)
+            if checks.summary.clean >= MIN_TO_JUDGE:
+                return checks
+    return None
+
+
+def _refused_batch_remains(db: Workspace, store: Store, run: Run, now: Drift) -> bool:
+    """Good images that arrive later dilute a refused batch, but must not let it through."""
+    last = next(store.steps(run.name, "audit", Checks, before=run))
+    was = last.summary.drift
+    if not (was and was.large and (was.since, was.limit) == (now.since, now.limit)):
+        return False
+    db.load_file("refused", AUDIT_RESULTS, store.folder, last.results)
+    remaining = db.value(
+        """
+        SELECT avg((content_id IN (SELECT content_id FROM arrived))::INT) FROM (
+            FROM refused WHERE unfamiliar ORDER BY novelty DESC, path
+            LIMIT (SELECT greatest($least, $effect * count(novelty))::BIGINT FROM refused)
+        )
+        """,
+        least=drift.MIN_LARGE_IMAGES,
+        effect=was.effect,
     )
+    return bool(remaining and remaining > 0.5)
 
 
 def _find_arrivals(db: Workspace) -> int:
@@ -98,6 +122,7 @@ def _test(db: Workspace, features: FeatureCache) -> list[_Tested]:
     groups = list(
         db.rows("""
             SELECT label, pooled, min(position) AS start, count(*) FILTER (NOT is_new) AS known,
+                   count(*) FILTER (suspect) AS suspect,
                    count(*) FILTER (is_new) AS new, max(among) FILTER (is_new) AS arrivals
             FROM sampled GROUP BY ALL HAVING known >= $least AND new > 0 ORDER BY start
         """, least=MIN_TO_JUDGE)
@@ -107,7 +132,9 @@ def _test(db: Workspace, features: FeatureCache) -> list[_Tested]:
         for group in groups:
             first_new = group["start"] + group["known"]
             shift = drift.compare(
-                vectors.read(group["start"], group["known"]), vectors.read(first_new, group["new"])
+                vectors.read(group["start"], group["known"]),
+                vectors.read(first_new, group["new"]),
+                group["suspect"],
             )
             tested.append(_Tested(group["label"], group["pooled"], group["arrivals"], shift))
             positions = range(first_new, first_new + group["new"])
@@ -132,13 +159,21 @@ def _line_up_samples(db: Workspace, features: FeatureCache) -> None:
     db.run(
         """
         CREATE TABLE known AS
-        SELECT DISTINCT ON (b.content_id) c.image_id, c.part, c."row",
-               if(s.path IS NULL, b.label, s.label) AS label
-        FROM baseline b LEFT JOIN (FROM scored WHERE status = 'ok') s USING (content_id)
-        JOIN cached c ON c.image_id = coalesce(s.image_id, b.image_id) AND c.error IS NULL
-        WHERE b.status = 'ok' AND NOT list_has_any(b.issues, $copy_issues)
-          AND b.content_id NOT IN (SELECT content_id FROM decided WHERE image = 'remove')
-        ORDER BY b.content_id, s.path = b.path DESC, s.path, c.part
+        WITH was AS (
+            SELECT DISTINCT ON (content_id) content_id, image_id, label, flagged FROM baseline
+            WHERE status = 'ok' AND NOT list_has_any(issues, $copy_issues)
+              AND content_id NOT IN (SELECT content_id FROM decided WHERE image = 'remove')
+            ORDER BY content_id, path
+        ),
+        now AS (
+            SELECT DISTINCT ON (content_id) content_id, image_id, label FROM scored
+            WHERE status = 'ok' ORDER BY content_id, path
+        )
+        SELECT DISTINCT ON (content_id) c.image_id, c.part, c."row", was.flagged AS suspect,
+               if(now.content_id IS NULL, was.label, now.label) AS label
+        FROM was LEFT JOIN now USING (content_id)
+        JOIN cached c ON c.image_id = coalesce(now.image_id, was.image_id) AND c.error IS NULL
+        ORDER BY content_id, c.part
         """,
         copy_issues=list(COPY_ISSUES),
     )
@@ -163,7 +198,8 @@ def _line_up_samples(db: Workspace, features: FeatureCache) -> None:
             SELECT * EXCLUDE (label), true AS pooled, false AS is_new FROM known
             WHERE EXISTS (FROM new WHERE pooled)
         )
-        SELECT *, row_number() OVER (ORDER BY pooled, label, is_new, image_id) - 1 AS position
+        SELECT *, row_number() OVER (ORDER BY pooled, label, is_new, suspect, image_id) - 1
+                  AS position
         FROM (
             SELECT *, count(*) OVER side AS among FROM sides
             WINDOW side AS (PARTITION BY pooled, label, is_new)

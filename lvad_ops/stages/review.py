@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder, printable, shown
+from lvad_ops.settings import COPY_ISSUES
 from lvad_ops.stages.exports import write_exports
 from lvad_ops.stages.settle import load_settled
 from lvad_ops.store.audit import Acceptance, Scan, Verdict
@@ -85,28 +86,44 @@ def _targets(db: Workspace, choice: Choice, source: str) -> list[Target]:
         CREATE TABLE matched AS
         WITH places AS (
             SELECT path, string_split(path, '/') AS parts, unnest(range(1, len(parts) + 1)) AS depth
-            FROM results WHERE image_id IS NOT NULL
+            FROM results WHERE content_id IS NOT NULL
         )
         SELECT path, name FROM places JOIN named ON name = array_to_string(parts[:depth], '/')
     """)
     if unknown := db.value("SELECT min(name) FROM named ANTI JOIN matched USING (name)"):
         raise InputError(
-            f"The last audit has no readable image at {unknown}. Give paths as its results do, "
+            f"The last audit has no image at {unknown}. Give paths as its results do, "
             f"relative to {source}."
         )
-    rows = db.rows(
+    db.run(
         """
-        SELECT path, content_id, coalesce(raw.issues, []) AS issues FROM results r
-        LEFT JOIN (SELECT path, list(issue ORDER BY issue) AS issues FROM found GROUP BY path) raw
-            USING (path)
-        WHERE image_id IS NOT NULL AND ($everywhere OR path IN (SELECT path FROM matched))
-          AND ($issue IS NULL OR $issue IN r.issues) AND (arrived OR NOT $arrived)
-        ORDER BY path
+        CREATE TABLE chosen AS
+        SELECT path, content_id FROM results
+        WHERE content_id IS NOT NULL AND ($everywhere OR path IN (SELECT path FROM matched))
+          AND ($issue IS NULL OR $issue IN issues) AND (arrived OR NOT $arrived)
+          -- Which copy has the right label is not for a sweep of duplicates to decide.
+          AND NOT ($sweeps_copies AND path IN (
+              SELECT path FROM findings
+              WHERE duplicate_of IN (SELECT path FROM findings WHERE issue = 'label')
+          ))
         """,
         everywhere=not paths,
         issue=choice.issue,
         arrived=choice.arrived,
+        sweeps_copies=choice.issue in COPY_ISSUES,
     )
+    rows = db.rows("""
+        SELECT path, content_id, coalesce(issues, []) AS issues, coalesce(staying, []) AS staying
+        FROM chosen
+        LEFT JOIN (SELECT path, list(issue ORDER BY issue) AS issues FROM found GROUP BY path)
+            USING (path)
+        LEFT JOIN (
+            SELECT content_id, list(path ORDER BY path) AS staying
+            FROM results ANTI JOIN chosen USING (path) SEMI JOIN chosen USING (content_id)
+            WHERE status <> 'skipped' GROUP BY content_id
+        ) USING (content_id)
+        ORDER BY path
+    """)
     targets = [Target(**row) for row in rows]
     if not targets:
         raise InputError("No image of the last audit meets those conditions.")

@@ -19,6 +19,7 @@ from lvad_ops.images.source import Opener, Source, open_source
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScanSettings
 from lvad_ops.stages.outcomes import require_an_image
+from lvad_ops.stages.settle import find_removed
 from lvad_ops.store.audit import FILES, Scan, Verdict
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.records import Run
@@ -69,6 +70,7 @@ def scan(
             files_read=files_read,
         )
         decisions.load(db, step.decisions)
+        find_removed(db, "checked")
         write_batches(store.folder, step.files, FILES, _files(db, step))
     return store.commit(step)
 
@@ -181,11 +183,12 @@ def _files(db: Workspace, step: Scan) -> Iterator[pa.RecordBatch]:
     return db.batches(
         """
         SELECT p.* REPLACE (coalesce(new_label, label) AS label), p.label AS source_label,
-            if(image = 'remove', removal, NULL) AS removal,
+            r.removal,
             CASE WHEN depth_needed IS NULL THEN NULL
                  WHEN $given THEN $depth ELSE greatest(depth_needed, $depth) END AS bit_depth,
             if(status = 'ok', concat_ws('@', content_id, bit_depth), NULL) AS image_id
-        FROM placed p LEFT JOIN decided USING (content_id) ORDER BY path
+        FROM placed p LEFT JOIN decided USING (content_id) LEFT JOIN removed r USING (path)
+        ORDER BY path
         """,
         given=step.bit_depth_given,
         depth=step.bit_depth,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lvad_ops.settings import COPY_ISSUES, ISSUES
+from lvad_ops.settings import ISSUES
 from lvad_ops.store.audit import FILES, Scan
 from lvad_ops.store.checks import AUDIT_RESULTS, FOUND, Checks
 from lvad_ops.store.decisions import Decisions
@@ -15,38 +15,54 @@ def load_settled(db: Workspace, store: Store, checks: Checks) -> None:
     db.load_file("files", FILES, store.folder, store.step(checks.scan, Scan).files)
     db.load_file("found", FOUND, store.folder, checks.found)
     db.load_file("judged", AUDIT_RESULTS, store.folder, checks.results)
-    # Spare copies that were removed then have their scores, and return if that has been undone.
-    db.run(
-        "UPDATE judged SET status = 'ok', reason = NULL WHERE status <> 'ok' AND score IS NOT NULL"
-    )
     Decisions(store, store.run_of(checks).name).load(db)
     apply_decisions(db)
 
 
+def find_removed(db: Workspace, table: str) -> None:
+    """Make the table `removed`: the files of `table` that `decided` takes out, and why.
+
+    Where some copies of a content were to stay, as many stay, even if they have been renamed.
+    """
+    db.run(f"""
+        CREATE TABLE removed AS
+        SELECT path, removal FROM {table} JOIN decided USING (content_id)
+        WHERE removal IS NOT NULL
+        QUALIFY image = 'remove' OR len(staying) < row_number() OVER (
+            PARTITION BY content_id ORDER BY path IN staying DESC, path IN spare, path
+        )
+    """)
+
+
 def apply_decisions(db: Workspace) -> None:
     """Make the tables `findings` and `results`, from `judged`, `found` and `decided`."""
+    find_removed(db, "judged")
     db.run("""
         CREATE VIEW ruled AS
-        SELECT j.*, d.* EXCLUDE (content_id), coalesce(
-            image = 'remove'
-            OR (copies = 'remove' AND path IN (SELECT path FROM found WHERE issue = 'duplicate')),
-            false
-        ) AS is_removed
-        FROM judged j LEFT JOIN decided d USING (content_id)
+        SELECT j.*, image, new_label, may_repeat, may_leak, r.removal,
+               is_removed: r.path IS NOT NULL
+        FROM judged j LEFT JOIN decided USING (content_id) LEFT JOIN removed r USING (path)
     """)
-    db.run(
-        """
+    db.run("""
         CREATE TABLE findings AS
-        SELECT f.*, coalesce(new_label, source_label) AS label, split, content_id
-        FROM found f JOIN ruled USING (path)
-        WHERE NOT is_removed AND NOT coalesce(
-            if(issue IN $copy_issues, copies = 'keep',
-               image = 'keep' OR (new_label IS NOT NULL AND issue IN ('label', 'outlier'))),
-            false
+        WITH present AS (
+            SELECT f.*, coalesce(new_label, source_label) AS label, split, content_id,
+                   dismissed: CASE
+                       WHEN issue = 'leak' THEN may_leak
+                       WHEN issue IN ('duplicate', 'near_duplicate') THEN may_repeat
+                       ELSE image = 'keep'
+                            OR (new_label IS NOT NULL AND issue IN ('label', 'outlier'))
+                   END
+            FROM found f JOIN ruled USING (path) WHERE NOT is_removed
+        ),
+        -- If the file that a group was to keep has been removed, one of its copies takes its place.
+        heirs AS (
+            SELECT min(path) AS path, duplicate_of FROM present
+            WHERE duplicate_of IN (SELECT path FROM removed) GROUP BY duplicate_of
         )
-        """,
-        copy_issues=list(COPY_ISSUES),
-    )
+        SELECT * EXCLUDE (dismissed) FROM present ANTI JOIN heirs USING (path, duplicate_of)
+        WHERE dismissed IS NOT true
+    """)
     db.run(
         """
         CREATE TABLE results AS

@@ -103,6 +103,8 @@ def _train_split(db: Workspace, source: str) -> str:
     splits = {
         row["split"] for row in db.rows("SELECT DISTINCT split FROM results WHERE status = 'ok'")
     }
+    if not splits:
+        raise InputError(f"Every image of {source} has been removed in review.")
     if any(split and split.lower() in ("train", "training") for split in splits):
         return "lower(f.split) IN ('train', 'training')"
     if None not in splits:

@@ -174,6 +174,8 @@ class Drift(BaseModel):
     # The share of the arrivals that are unlike the known images, beyond what chance gives.
     effect: float | None = None
     large: bool = False
+    # Large because a batch that was refused before is still there.
+    unsettled: bool = False
     # Those in which it is large.
     classes: list[ClassDrift] = []
 

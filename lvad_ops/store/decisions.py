@@ -11,16 +11,27 @@ from pydantic import BaseModel
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError
-from lvad_ops.settings import COPY_ISSUES, check_name
+from lvad_ops.settings import check_name
 from lvad_ops.store.records import Record
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 
 Action = Literal["keep", "remove", "relabel"]
 
-# What stands for each content. `image` and `copies` are "keep", "remove" or null.
+# What stands for each content.
 DECIDED = pa.schema(
-    dict.fromkeys(["content_id", "image", "copies", "new_label", "removal"], "string")
+    {
+        "content_id": pa.string(),
+        # "keep", "remove" or null.
+        "image": pa.string(),
+        "new_label": pa.string(),
+        "may_repeat": pa.bool_(),
+        "may_leak": pa.bool_(),
+        # Where only some of the files with this content were removed.
+        "spare": pa.list_(pa.string()),
+        "staying": pa.list_(pa.string()),
+        "removal": pa.string(),
+    }
 )
 
 
@@ -28,7 +39,9 @@ class Target(BaseModel):
     content_id: str
     # The file as the reviewer saw it. The decision follows the content, wherever that moves.
     path: str
-    issues: list[str]
+    issues: tuple[str, ...] = ()
+    # For a removal: the files with the same bytes that were not chosen.
+    staying: tuple[str, ...] = ()
 
 
 class Decision(Record):
@@ -103,9 +116,17 @@ def _apply(decision: Decision, target: Target, state: dict[str, Any]) -> None:
     elif decision.action == "keep":
         state["image"] = "keep"
         # Keeping a blurry image says nothing of a copy that later leaks into the test split.
-        if not set(COPY_ISSUES).isdisjoint(target.issues):
-            state["copies"] = "keep"
+        if {"duplicate", "near_duplicate"} & set(target.issues):
+            state["may_repeat"] = True
+        if "leak" in target.issues:
+            state["may_leak"] = True
+        if target.path in state.get("spare", ()):
+            state["spare"].remove(target.path)
+            state["staying"].append(target.path)
     else:
-        # A spare copy has the content of the file that stays, which must not go with it.
-        state["copies" if "duplicate" in target.issues else "image"] = "remove"
         state["removal"] = f"removed by {decision.by} on {decision.at:%Y-%m-%d}"
+        if target.staying:
+            state["staying"] = list(target.staying)
+            state.setdefault("spare", []).append(target.path)
+        else:
+            state["image"] = "remove"

@@ -86,6 +86,57 @@ def test_removing_a_spare_copy_keeps_the_original(audit, store, source, decide, 
     assert audit(source).rows["003 copy.png"]["status"] == "ok"
 
 
+def test_removing_a_backup_folder_keeps_the_originals_even_once_they_move(
+    audit, source, decide, clean
+):
+    audit(put(source, many("a/photos/", red, 15) | many("a/old/", red, 10)))
+
+    decide("remove", "a/old")
+
+    assert set(clean()) == set(many("a/photos/", red, 15))
+    (source / "a/photos").rename(source / "a/renamed")
+    assert audit(source).summary.clean == 15
+    assert set(clean()) == set(many("a/renamed/", red, 15))
+
+
+def test_removing_leaks_takes_nothing_from_the_test_split(audit, source, decide, clean):
+    audit(put(source, many("train/a/", red, 15) | many("test/a/", red, 5)), ignore=["duplicate"])
+
+    decide("remove", issue="leak")
+
+    assert sum(path.startswith("test/") for path in clean()) == 5
+    assert len(clean()) == 15
+
+
+def test_an_image_under_two_labels_is_not_clean_until_someone_says_which(
+    audit, source, decide, clean
+):
+    files = many("good/", part, 12) | {"scratch/0.png": part(0), "good/again.png": part(1)}
+    assert audit(put(source, files)).having("label") == {"good/000.png"}
+
+    assert [target.path for target in decide("remove", issue="duplicate").targets] == [
+        "good/again.png"
+    ]
+    assert {"good/000.png", "scratch/0.png"}.isdisjoint(clean())
+    decide("remove", "good/000.png")
+    assert clean()["scratch/0.png"] == "scratch"
+
+
+def test_keeping_a_duplicate_does_not_excuse_its_later_leak(audit, source, decide):
+    audit(put(source, many("train/a/", red, 15) | {"train/a/again.png": red(0)}))
+    decide("keep", issue="duplicate")
+
+    assert len(audit(put(source, {"test/a/0.png": red(0)})).having("leak")) == 2
+
+
+def test_a_damaged_file_can_be_removed(audit, source, decide):
+    audit(put(source, many("", red, 9) | {"x.jpg": b"<html>"}))
+
+    decide("remove", "x.jpg")
+
+    assert audit(source, max_unreadable_share=0).verdict.accepted
+
+
 def test_keeping_an_odd_image_does_not_excuse_its_later_leak(audit, source, decide):
     audit(put(source, many("train/a/", red, 15) | {"train/a/odd.png": blue(0)}))
     decide("keep", "train/a/odd.png")
@@ -133,7 +184,7 @@ def test_decisions_shape_the_next_training_set_without_another_audit(
 def test_a_path_that_matches_nothing_decides_nothing(audit, store, source, decide):
     audit(put(source, many("", red, 9)))
 
-    with pytest.raises(InputError, match=r"no readable image at 00\b"):
+    with pytest.raises(InputError, match=r"no image at 00\b"):
         decide("remove", "001.png", "00")
     with pytest.raises(InputError, match="no decision to undo"):
         Decisions(store, "set").undo("ana")

@@ -97,6 +97,27 @@ def test_removing_the_batch_also_clears_the_gate(audit, store, source):
     assert (result.summary.images, result.summary.removed, result.summary.flagged) == (30, 40, 0)
 
 
+def test_good_images_that_arrive_later_do_not_carry_a_refused_batch_through(audit, source):
+    audit(put(source, many("", red, 60)))
+    assert not audit(put(source, many("x", blue, 15))).verdict.accepted
+
+    diluted = audit(put(source, many("new", later(red), 250)))
+
+    assert diluted.summary.drift.effect < 0.1
+    assert "refused before is still among" in diluted.verdict.breaches[0]
+    assert not audit(source).verdict.accepted
+    for path in source.glob("x*"):
+        path.unlink()
+    assert audit(source).verdict.accepted
+
+
+def test_an_audit_of_a_half_copied_folder_is_no_baseline(audit, tmp_path):
+    audit(put(tmp_path / "whole", many("", red, 40)))
+    assert audit(put(tmp_path / "half", many("", red, 5))).verdict.accepted
+
+    assert not audit(put(tmp_path / "whole", many("new", blue, 90))).verdict.accepted
+
+
 def test_accepting_drift_waives_no_other_limit(audit, store, source):
     audit(put(source, many("", red, 30)))
     refused = audit(put(source, many("new", blue, 40) | {"x.png": b""}), max_unreadable_share=0)

@@ -20,7 +20,7 @@ def find(db: Workspace) -> Iterator[Row]:
     db.run(f"""
         CREATE TABLE grouped AS
         WITH ranked AS (
-            SELECT path, content_id, split, copy_group, s.width, s.height,
+            SELECT path, content_id, label, split, copy_group, s.width, s.height,
                    row_number() OVER (PARTITION BY copy_group ORDER BY {_BEST_FIRST}) AS place
             FROM scored s JOIN images USING (image_id) WHERE status = 'ok'
             QUALIFY count(*) OVER (PARTITION BY copy_group) > 1
@@ -31,7 +31,7 @@ def find(db: Workspace) -> Iterator[Row]:
     """)
     return db.rows("""
         WITH spare AS (
-            SELECT g.*, k.path AS duplicate_of, k.split AS kept_split,
+            SELECT g.*, k.path AS duplicate_of, k.split AS kept_split, k.label AS kept_label,
                    g.same_bytes <> g.path AS exact,
                    (g.width, g.height) <> (k.width, k.height) AS resized
             FROM grouped g JOIN grouped k ON g.copy_group = k.copy_group AND k.place = 1
@@ -47,4 +47,13 @@ def find(db: Workspace) -> Iterator[Row]:
         SELECT path, 'leak', duplicate_of, 1.0,
                format('Is in the split {}, and also in {}.', split, kept_split)
         FROM spare WHERE split <> kept_split
+        UNION ALL
+        -- One image under two labels, where no other check says which is right.
+        SELECT duplicate_of, 'label', NULL, 0.0,
+               format('Is also filed as {}, in {}.', arg_min(label, path), min(path))
+        FROM spare
+        WHERE label <> kept_label
+          AND path NOT IN (SELECT path FROM found WHERE issue IN ('label', 'outlier'))
+          AND duplicate_of NOT IN (SELECT path FROM found WHERE issue = 'label')
+        GROUP BY duplicate_of
     """)
