@@ -8,10 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 import timm
 import torch
+from sklearn.utils import gen_batches
 from torch import Tensor
 
 from lvad_ops.detectors import scorer
-from lvad_ops.detectors.judge import Judge, describe, train_judge
+from lvad_ops.detectors.judge import CONTEXT, Judge, describe, train_judge
 from lvad_ops.detectors.patch_features import PatchFeatures
 from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
 from lvad_ops.detectors.views import view_count, views
@@ -151,7 +152,11 @@ def _rarity(good: Tensor, seed: int) -> Tensor:
     distances = in_batches(
         lambda images: memory.differences(torch.cat(images).float()).square().sum(1), good
     )
-    return torch.cat(list(distances)).view(good.shape[:2]).cpu() + 1e-6
+    # Copied out at once: small results that lie between large freed blocks would pin a gigabyte.
+    rarity = torch.empty(good.shape[:2])
+    for place, batch in zip(rarity.split(BATCH_SIZE), distances, strict=True):
+        place.copy_(batch.view_as(place))
+    return rarity + 1e-6
 
 
 def _fit(
@@ -173,8 +178,10 @@ def _fit(
     memory = PatchMemory.build(every[drawn], image_of[drawn], generator)
 
     def described(queries: Tensor, own_image: Tensor) -> Tensor:
-        parts = zip(queries.split(_ROWS_AT_ONCE), own_image.split(_ROWS_AT_ONCE), strict=True)
-        return torch.cat([describe(memory, part.float(), own) for part, own in parts])
+        rows = torch.empty(len(queries), CONTEXT + queries.shape[1], device=queries.device)
+        for part in gen_batches(len(queries), _ROWS_AT_ONCE):
+            rows[part] = describe(memory, queries[part].float(), own_image[part])
+        return rows
 
     even, rare = (draw(weights, NEGATIVES) for weights in (eligible.float(), by_rarity))
     drawn = torch.cat([even, rare])
