@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 from airflow.sdk.exceptions import AirflowFailException
 
 from lvad_ops.operators.base import Output, StageOperator, Upstream, location_of, output
-from lvad_ops.settings import CheckSettings, GateSettings, LVADSettings, ScoreSettings
+from lvad_ops.operators.monitoring import send_gauges
+from lvad_ops.settings import ISSUES, CheckSettings, GateSettings, LVADSettings, ScoreSettings
 from lvad_ops.store.audit import Extraction, Fit, Report, Scores
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.store import Store
@@ -115,6 +116,8 @@ class AuditGateOperator(StageOperator):
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "report")
+    # Each gets a gauge in every run, or a mended one would keep its last count.
+    issues: Sequence[str] = ISSUES
 
     def __init__(
         self, *, report: Upstream, settings: GateSettings | None = None, **kwargs: Any
@@ -128,9 +131,17 @@ class AuditGateOperator(StageOperator):
 
         report = store.step(location_of(self.report), Report)
         verdict = gate(store, report, self.settings)
-        page = store.folder.locate(report.page)
+        page, counts = store.folder.locate(report.page), report.counts
+        gauges = {
+            **counts.model_dump(include={"images", "flagged", "unreadable"}),
+            **{f"issues.{issue}": counts.issues.get(issue, 0) for issue in self.issues},
+            "drift": (counts.drift.effect or 0) if counts.drift else None,
+            "passed": int(verdict.accepted),
+        }
+        send_gauges(store.run_of(report), gauges)
         if not verdict.accepted:
-            raise AirflowFailException(f"{' '.join(verdict.breaches)} Report: {page}")
+            name, why = store.run_of(report).name, " ".join(verdict.breaches)
+            raise AirflowFailException(f"The gate of {name} said no. {why}\nReport: {page}")
         return self.announce(context, output(verdict, report=page, **self.facts(store, report)))
 
     def facts(self, store: Store, report: Report) -> Output:

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset, BaseOperator, XComArg, conf
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 from airflow.sdk.io import get_fs
 
-from lvad_ops.errors import InputError, NothingToDo
-from lvad_ops.folder import Folder, to_url
-from lvad_ops.store.records import Origin, Step
+from lvad_ops.errors import InputError, LvadOpsError, NothingToDo
+from lvad_ops.folder import Folder, printable, to_url
+from lvad_ops.operators.monitoring import ImagesLink
+from lvad_ops.store.records import Origin, Run, Step, Stop
 from lvad_ops.store.store import Store
 
 if TYPE_CHECKING:
@@ -36,6 +38,14 @@ def open_folder(location: Location, conn_id: str | None) -> Folder:
         raise InputError(
             f"Cannot open {url}: {error}. Install Airflow's provider for it."
         ) from error
+
+
+def configured_store(conn_id: str | None = None) -> Store:
+    """The one that `[lvad_ops]` names."""
+    conn_id = conn_id or conf.get("lvad_ops", "store_conn_id", fallback=None)
+    home = os.environ.get("AIRFLOW_HOME", "~/airflow")
+    location = conf.get("lvad_ops", "store", fallback=None) or f"{home}/lvad-ops"
+    return Store(open_folder(location, conn_id or None))
 
 
 def as_text(location: Any) -> Any:
@@ -76,6 +86,7 @@ class StageOperator(BaseOperator):
     """
 
     template_fields: Sequence[str] = ("store", "store_conn_id")
+    operator_extra_links = (ImagesLink(),)
     ui_color = "#d6e4f7"
 
     def __init__(
@@ -87,7 +98,9 @@ class StageOperator(BaseOperator):
 
     def execute(self, context: Context) -> Any:
         try:
-            return self.run_stage(self._open_store(), context)
+            store = self._open_store()
+            with self._stops_recorded(store, context):
+                return self.run_stage(store, context)
         except InputError as error:
             raise AirflowFailException(str(error)) from error
         except NothingToDo as reason:
@@ -106,10 +119,35 @@ class StageOperator(BaseOperator):
     def _open_store(self) -> Store:
         if self.store is not None:
             return Store(open_folder(self.store, self.store_conn_id))
-        conn_id = self.store_conn_id or conf.get("lvad_ops", "store_conn_id", fallback=None)
-        home = os.environ.get("AIRFLOW_HOME", "~/airflow")
-        location = conf.get("lvad_ops", "store", fallback=None) or f"{home}/lvad-ops"
-        return Store(open_folder(location, conn_id or None))
+        return configured_store(self.store_conn_id)
+
+    @contextmanager
+    def _stops_recorded(self, store: Store, context: Context) -> Iterator[None]:
+        """So that the pages can say why a run has no results. A refusal has its own record."""
+        try:
+            yield
+        except AirflowFailException:
+            raise
+        except Exception as error:
+            # Other libraries' messages may hold secrets, which only Airflow's log masks.
+            reason = str(error) if isinstance(error, LvadOpsError) else type(error).__name__
+            with suppress(LvadOpsError, OSError):
+                for run in filter(self._is_own, store.runs_of(origin_of(context))):
+                    stop = Stop(
+                        location=store.new_step(run.location, Stop),
+                        task=context["ti"].task_id,
+                        reason=printable(reason),
+                        skipped=isinstance(error, NothingToDo),
+                    )
+                    store.commit(stop)
+            raise
+
+    def _is_own(self, run: Run) -> bool:
+        """One DAG run may work on several data sets."""
+        inputs = [getattr(self, field) for field in self.template_fields]
+        steps = [given.get("step", "") for given in inputs if isinstance(given, Mapping)]
+        is_named = getattr(self, "name", None) in (None, run.name)
+        return is_named and all(str(step).startswith(run.location) for step in steps)
 
 
 class SourceOperator(StageOperator):

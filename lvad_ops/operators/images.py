@@ -53,9 +53,10 @@ class ScanImagesOperator(SourceOperator):
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.scan import scan
 
-        source = self.open_source(self.source)
-        name = self.name or default_name(source.url)
+        # Started first, so that a source that cannot be opened shows as a failed run.
+        name = self.name or default_name(self.source)
         run = store.start_run(name, self.pipeline, origin_of(context))
+        source = self.open_source(self.source)
         step = scan(store, run, source, self.settings, self.open_source)
         return output(step, files=step.files_found, read=step.files_read)
 

@@ -49,5 +49,7 @@ class InspectionReportOperator(AuditReportOperator):
 class InspectionGateOperator(AuditGateOperator):
     """The audit's gate, for the output of `InspectionReportOperator`."""
 
+    issues = ()
+
     def facts(self, store: Store, report: Report) -> Output:
         return store.step(report.results, Inspection).facts(store.folder)

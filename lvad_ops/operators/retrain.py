@@ -19,6 +19,7 @@ from lvad_ops.operators.base import (
     origin_of,
     output,
 )
+from lvad_ops.operators.monitoring import send_gauges
 from lvad_ops.settings import RetrainSettings
 from lvad_ops.store.retrain import Evaluation, PseudoDefects, Selection, Training
 from lvad_ops.store.store import Store
@@ -143,6 +144,14 @@ class EvaluateModelOperator(SourceOperator):
         labelled = selection.validation
         validation = open_folder(labelled, self.validation_conn_id) if labelled else None
         step = evaluate(store, training, self.open_source(selection.source), validation)
+        measured = step.candidate
+        gauges = {
+            "auroc": measured.ranking,
+            "recall": measured.caught,
+            "false_alarm_rate": measured.false_alarms / measured.good_images,
+            "passed": int(step.accepted),
+        }
+        send_gauges(store.run_of(step), gauges)
         if not step.accepted:
             raise AirflowFailException(f"{step.version} was refused. {' '.join(step.breaches)}")
         return output(

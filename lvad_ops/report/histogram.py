@@ -3,38 +3,19 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
+from lvad_ops.store.audit import Bar, Histogram
 from lvad_ops.store.tables import Workspace
 
 _MOST_BARS = 70
 _BARS_PER_TICK = 10
 
 
-@dataclass(frozen=True)
-class Bar:
-    x: float
-    height: float
-    low: float
-    high: float
-    images: int
-    over_threshold: bool
-
-
-@dataclass(frozen=True)
-class Histogram:
-    bars: list[Bar]
-    bar_width: float
-    ticks: list[tuple[float, float]]  # x, score
-    threshold: float
-    threshold_x: float
-
-
 def histogram(db: Workspace, threshold: float) -> Histogram:
     """Of the table `results`. Heights are square roots, so that a single outlier shows."""
     low = min(db.value("SELECT min(score) FROM results"), threshold, 0)
     high = max(db.value("SELECT max(score) FROM results"), threshold, low + 1)
-    step = _round_up((high - low) / _MOST_BARS)
+    step = round_up((high - low) / _MOST_BARS)
     # Bars are counted from the threshold, so that none straddles it.
     counts = {
         row["bar"]: row["images"]
@@ -60,10 +41,16 @@ def histogram(db: Workspace, threshold: float) -> Histogram:
     gap = step * _BARS_PER_TICK
     ticks = [n * gap for n in range(math.ceil(low / gap), math.floor(high / gap) + 1)]
     placed = [((tick - left) / span, tick) for tick in ticks]
-    return Histogram(bars, step / span, placed, threshold, (threshold - left) / span)
+    return Histogram(
+        bars=bars,
+        bar_width=step / span,
+        ticks=placed,
+        threshold=threshold,
+        threshold_x=(threshold - left) / span,
+    )
 
 
-def _round_up(value: float) -> float:
+def round_up(value: float) -> float:
     """The next of 1, 2, 5, 10, 20 and so on."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= value)

@@ -9,21 +9,22 @@ import jinja2
 
 from lvad_ops.report import wording
 
-_templates = jinja2.Environment(
+templates = jinja2.Environment(
     loader=jinja2.PackageLoader("lvad_ops.report"),
     autoescape=True,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(
+templates.filters.update(
     number="{:,}".format,
+    optional_number=lambda count: "" if count is None else f"{count:,}",
     image_url=lambda data, kind: f"data:image/{kind};base64,{base64.b64encode(data).decode()}",
     class_name=wording.class_name,
 )
-_templates.globals.update(wording=wording)
+templates.globals.update(wording=wording)
 
 
 def write(file: IO[bytes], template: str, **values: Any) -> None:
-    for chunk in _templates.get_template(template).generate(values):
+    for chunk in templates.get_template(template).generate(values):
         file.write(chunk.encode(errors="backslashreplace"))

@@ -7,7 +7,7 @@ from lvad_ops.methods.defaults import MIN_TO_JUDGE
 from lvad_ops.store.audit import ClassDrift, Drift
 from lvad_ops.store.checks import Changes, Summary
 from lvad_ops.store.decisions import Decision
-from lvad_ops.store.retrain import Metrics
+from lvad_ops.store.retrain import Evaluation, Metrics
 
 ISSUE_TITLES = {
     "label": "Wrong labels",
@@ -20,6 +20,8 @@ ISSUE_TITLES = {
     "duplicate": "Exact duplicates",
     "near_duplicate": "Near duplicates",
 }
+
+PAST = {"keep": "kept", "remove": "removed", "relabel": "relabelled"}
 
 _MOST_NAMED = 10
 
@@ -108,6 +110,10 @@ def decision(made: Decision) -> str:
     )
 
 
+def decided(made: Decision) -> str:
+    return f"{PAST[made.action]}{f' as {made.label}' if made.label else ''} by {made.by}"
+
+
 def too_small(summary: Summary) -> str | None:
     """Says which classes were ranked but not judged."""
     small = [class_name(group.label) for group in summary.classes if group.too_small]
@@ -135,6 +141,17 @@ def promise(calibration: Calibration, asked: float) -> str:
             f"if good after all, expect {calibration.worst_case_rate:.1%}"
         )
     return text
+
+
+def why_accepted(compared: Evaluation, tolerance: float) -> str:
+    alarms = "it has not clearly more false alarms than it promises"
+    if compared.live is None:
+        return f"{compared.version} passed the gate: no model was live, and {alarms}."
+    return (
+        f"{compared.version} passed the gate. Its AUROC is {compared.candidate.ranking:.3f} "
+        f"against {compared.live.ranking:.3f}, and may be lower by {tolerance:g}. Neither its "
+        "false alarms nor its recall are clearly worse."
+    )
 
 
 def metrics(measured: Metrics) -> str:

@@ -53,7 +53,13 @@ def check(store: Store, scores: Scores, settings: CheckSettings) -> Checks:
             clean=clean,
             changes=changes.list_changes(db, previous),
         )
-        step = Checks(location=location, scan=scan.location, fit=fit.location, summary=summary)
+        step = Checks(
+            location=location,
+            scan=scan.location,
+            fit=fit.location,
+            scores=scores.location,
+            summary=summary,
+        )
         for path, schema, query in (
             (step.results, AUDIT_RESULTS, WORST_FIRST),
             (step.found, FOUND, "FROM found ORDER BY path, issue"),

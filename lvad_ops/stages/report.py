@@ -1,4 +1,4 @@
-"""Writes the self-contained HTML reports."""
+"""Writes the self-contained HTML reports, and lays the same results out for the UI."""
 
 from __future__ import annotations
 
@@ -9,10 +9,12 @@ from lvad_ops.progress import Progress
 from lvad_ops.report import audit, inspection, pages, results, wording
 from lvad_ops.report.histogram import histogram
 from lvad_ops.settings import GateSettings
+from lvad_ops.stages.gallery import lay_out_audit, lay_out_inspection
 from lvad_ops.stages.gate import over_limits
-from lvad_ops.store.audit import INDEX, RESULTS, Fit, Report, Scan
+from lvad_ops.store.audit import INDEX, NEIGHBOURS, RESULTS, Fit, Report, Scan, Scores
 from lvad_ops.store.checks import AUDIT_RESULTS, CHANGES, FINDINGS, Checks
 from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.gallery import Gallery
 from lvad_ops.store.inspection import Inspection, ScoreCache
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
@@ -25,6 +27,8 @@ def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
         db.load_file("findings", FINDINGS, store.folder, checks.findings)
         db.load_file("changes", CHANGES, store.folder, checks.changes)
         db.load_file("images", INDEX, store.folder, fit.index)
+        neighbours = store.step(checks.scores, Scores).neighbours
+        db.load_file("neighbours", NEIGHBOURS, store.folder, neighbours)
         values = {
             "backbone": fit.backbone,
             "galleries": audit.galleries(db, FeatureCache(store, fit.cache_key)),
@@ -33,7 +37,9 @@ def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
             "findings": store.folder.locate(checks.findings),
             "clean": store.folder.locate(checks.clean),
         }
-        return _write(db, store, "audit.html", checks, limits, values)
+        step = _write(db, store, "audit.html", checks, limits, values)
+        lay_out_audit(db, Gallery(store, step))
+    return store.commit(step)
 
 
 def inspection_report(store: Store, step: Inspection, limits: GateSettings) -> Report:
@@ -41,7 +47,9 @@ def inspection_report(store: Store, step: Inspection, limits: GateSettings) -> R
         db.load_file("results", RESULTS, store.folder, step.results)
         db.load_file("images", INDEX, store.folder, step.index)
         values = {"step": step, "cards": inspection.cards(db, ScoreCache(store, step.cache_key))}
-        return _write(db, store, "inspection.html", step, limits, values)
+        written = _write(db, store, "inspection.html", step, limits, values)
+        lay_out_inspection(db, Gallery(store, written))
+    return store.commit(written)
 
 
 def _write(
@@ -54,7 +62,12 @@ def _write(
 ) -> Report:
     Progress("Writing the report")
     run, location = store.run_of(scores), store.new_step(scores.run_location, Report)
-    step = Report(location=location, results=scores.location, counts=scores.summary)
+    step = Report(
+        location=location,
+        results=scores.location,
+        counts=scores.summary,
+        histogram=histogram(db, scores.summary.threshold),
+    )
     drift = wording.large_drift(scores.summary.drift, run.name)
     with store.folder.writing(step.page) as page:
         pages.write(
@@ -65,9 +78,9 @@ def _write(
             summary=scores.summary,
             breaches=over_limits(scores.summary, limits) + ([drift] if drift else []),
             results=store.folder.locate(scores.results),
-            histogram=histogram(db, scores.summary.threshold),
+            histogram=step.histogram,
             unreadable=db.rows("FROM results WHERE status = 'unreadable' ORDER BY path"),
             skipped=results.skipped(db),
             **own_values,
         )
-    return store.commit(step)
+    return step

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -42,9 +41,6 @@ def decide(
     """One record, so that one undo takes it all back. A path that matches nothing stops it."""
     if choice == Choice():
         raise InputError("No images were chosen.")
-    label = unicodedata.normalize("NFC", (label or "").strip()) or None
-    if (action == "relabel") != (label is not None):
-        raise InputError("Relabelling needs a label, and nothing else takes one.")
     with Workspace() as db:
         load_settled(db, store, checks)
         targets = _targets(db, choice, shown(store.step(checks.scan, Scan).source))
@@ -55,7 +51,7 @@ def accept_drift(store: Store, checks: Checks, by: str) -> Verdict:
     """Make this audit the baseline. It also passes its gate, if drift was all that stopped it."""
     verdict = store.latest(checks.run_location, Verdict)
     if verdict is None or verdict.drift is None:
-        raise InputError("The gate of the last audit has not refused any drift.")
+        raise InputError("The gate of this audit has not refused any drift.")
     if verdict.drift_acceptance:
         return verdict
     accepted = {

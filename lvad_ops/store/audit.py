@@ -83,6 +83,16 @@ RESULTS = pa.schema(
     }
 )
 
+# For each image of each class, the positions of the nearest that scored as normal.
+NEIGHBOURS = pa.schema(
+    {
+        "position": pa.int64(),
+        "image_id": pa.string(),
+        "label": pa.string(),
+        "nearest": pa.list_(pa.int64()),
+    }
+)
+
 
 class Scan(Step):
     kind = "scan"
@@ -120,7 +130,7 @@ class Plan(Step):
     @property
     def part_prefix(self) -> str:
         """What the names of the cache parts made for this plan begin with."""
-        return self.location.rpartition("/")[2]
+        return self.attempt
 
     def work(self, shard: int) -> str:
         return self.file(f"shard-{shard}.parquet")
@@ -208,6 +218,29 @@ class Scores(Step):
     def results(self) -> str:
         return self.file("results.parquet")
 
+    @property
+    def neighbours(self) -> str:
+        return self.file("neighbours.parquet")
+
+
+class Bar(BaseModel):
+    x: float
+    height: float
+    low: float
+    high: float
+    images: int
+    over_threshold: bool
+
+
+class Histogram(BaseModel):
+    """Of a run's scores, from 0 to 1 on both axes."""
+
+    bars: list[Bar]
+    bar_width: float
+    ticks: list[tuple[float, float]]  # x, score
+    threshold: float
+    threshold_x: float
+
 
 class Report(Step):
     kind = "report"
@@ -215,6 +248,7 @@ class Report(Step):
     # The step that wrote them: an audit's checks, or an inspection.
     results: str
     counts: Counts
+    histogram: Histogram
 
     @property
     def page(self) -> str:

@@ -82,6 +82,7 @@ class Checks(Step):
 
     scan: str
     fit: str
+    scores: str
     summary: Summary
 
     @property

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections import defaultdict
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -11,6 +14,7 @@ from pydantic import BaseModel
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError
+from lvad_ops.folder import Folder
 from lvad_ops.settings import check_name
 from lvad_ops.store.records import Record
 from lvad_ops.store.store import Store
@@ -60,30 +64,37 @@ class Decisions:
         self._root = f"datasets/{check_name(name)}/decisions"
 
     def count(self) -> int:
-        return len(self._store.folder.names(self._root))
+        return len(self._entries())
 
-    def history(self, up_to: int | None = None) -> list[Decision]:
+    def history(self, up_to: int | None = None, after: int = 0) -> list[Decision]:
         """Oldest first."""
-        paths = map(self._path, range(1, (self.count() if up_to is None else up_to) + 1))
-        return list(
-            threaded_map(
-                lambda path: self._store.read_record(path, Decision), paths, threads=READ_THREADS
-            )
-        )
+        entries = sorted(self._entries(), key=lambda entry: entry["name"])[after:up_to]
 
-    def standing(self, up_to: int | None = None) -> list[Decision]:
-        history = self.history(up_to)
+        def read(entry: dict[str, Any]) -> Decision:
+            return _read(self._store.folder, f"{self._root}/{entry['name']}", repr(entry))
+
+        return list(threaded_map(read, entries, threads=READ_THREADS))
+
+    def standing(self, up_to: int | None = None, after: int = 0) -> list[Decision]:
+        history = self.history(up_to, after)
         undone = {decision.undoes for decision in history}
         return [d for d in history if d.action != "undo" and d.number not in undone]
 
     def add(
         self, action: Action, targets: list[Target], by: str, label: str | None = None
     ) -> Decision:
+        label = unicodedata.normalize("NFC", (label or "").strip()) or None
+        if (action == "relabel") != (label is not None):
+            raise InputError("Relabelling needs a label, and nothing else takes one.")
+        if not targets:
+            raise InputError("None of these files could be read, so there is nothing to decide on.")
         return self._append(action=action, targets=targets, by=by, label=label)
 
     def undo(self, by: str, number: int | None = None) -> Decision:
         """The decision of that number, or else the last that stands. Returns it."""
-        standing = [d for d in self.standing() if number in (None, d.number)]
+        standing = [
+            d for d in self.standing(after=max(0, (number or 0) - 1)) if number in (None, d.number)
+        ]
         if not standing:
             which = "decision" if number is None else f"decision {number}"
             raise InputError(f"{self._name} has no {which} to undo.")
@@ -104,8 +115,21 @@ class Decisions:
             if self._store.folder.create(self._path(decision.number), decision.to_bytes()):
                 return decision
 
+    def _entries(self) -> list[dict[str, Any]]:
+        with suppress(FileNotFoundError):
+            return [
+                e for e in self._store.folder.entries(self._root) if e["name"].endswith(".json")
+            ]
+        return []
+
     def _path(self, number: int) -> str:
         return f"{self._root}/{number:09}.json"
+
+
+@lru_cache(maxsize=20_000)
+def _read(folder: Folder, path: str, _listed_as: str) -> Decision:
+    """Records never change, and pages ask for thousands. A store made anew lists them otherwise."""
+    return Store(folder).read_record(path, Decision)
 
 
 def _apply(decision: Decision, target: Target, state: dict[str, Any]) -> None:

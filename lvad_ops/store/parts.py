@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, ClassVar
@@ -76,37 +75,38 @@ class PartCache:
     def column(self, name: str, images: Iterable[Mapping[str, Any]]) -> list[Any]:
         """The value for each image, found by its `part` and `row`."""
         places = [(image["part"], image["row"]) for image in images]
-        rows_in = defaultdict(list)
-        for part, row in places:
-            rows_in[part].append(row)
+        groups = sorted({(part, row // _ROW_GROUP) for part, row in places})
 
-        def fetch(part: str) -> dict[tuple[str, int], Any]:
-            column = self._needed(part, name)
-            return {(part, row): column[row].as_py() for row in rows_in[part]}
+        def fetch(group: tuple[str, int]) -> dict[tuple[str, int], Any]:
+            part, first = group[0], group[1] * _ROW_GROUP
+            column = self._needed(part, name, group[1])
+            rows = [row for row in range(first, first + len(column)) if (part, row) in wanted]
+            return {(part, row): column[row - first].as_py() for row in rows}
 
-        fetched = threaded_map(fetch, rows_in, threads=READ_THREADS)
+        wanted = set(places)
+        fetched = threaded_map(fetch, groups, threads=READ_THREADS)
         values = {place: value for group in fetched for place, value in group.items()}
         return [values[place] for place in places]
 
-    def _needed(self, part: str, column: str) -> pa.ChunkedArray:
+    def _needed(self, part: str, column: str, group: int | None = None) -> pa.ChunkedArray:
         try:
-            return self._read(part, [column])[column]
+            return self._read(part, [column], group)[column]
         except (DamagedPart, FileNotFoundError) as error:
             raise Unavailable(
                 f"The cache file {self._folder.locate(self._path(part))} is damaged or gone. "
                 "The next run will rebuild it."
             ) from error
 
-    def _read(self, part: str, columns: list[str]) -> pa.Table:
+    def _read(self, part: str, columns: list[str], group: int | None = None) -> pa.Table:
         """A damaged part is deleted, so that its images count as not cached."""
 
         path = self._path(part)
         with suppress(pa.ArrowException, OSError), self._folder.open(path) as file:
-            return _parse(file, columns)
+            return _parse(file, columns, group)
         # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.
         whole = pa.BufferReader(self._folder.read(path))
         try:
-            return _parse(whole, columns)
+            return _parse(whole, columns, group)
         except (pa.ArrowInvalid, OSError) as error:
             log.warning("Deleting the damaged cache file %s: %s", path, error)
             self._folder.delete(path)
@@ -116,5 +116,7 @@ class PartCache:
         return f"{self._root}/{part}.parquet"
 
 
-def _parse(file: Any, columns: list[str]) -> pa.Table:
-    return pq.ParquetFile(file, page_checksum_verification=True).read(columns, use_threads=False)
+def _parse(file: Any, columns: list[str], group: int | None) -> pa.Table:
+    parquet = pq.ParquetFile(file, page_checksum_verification=True)
+    groups = range(parquet.num_row_groups) if group is None else [group]
+    return parquet.read_row_groups(groups, columns, use_threads=False)

@@ -6,7 +6,7 @@ import json
 from datetime import datetime
 from typing import ClassVar, Literal, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lvad_ops.errors import InputError
 
@@ -30,7 +30,11 @@ class Record(BaseModel):
                 f"{where} has store format {found}, and this lvad-ops reads up to {FORMAT}. "
                 "Upgrade lvad-ops."
             )
-        return cls.model_validate_json(data)
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            field = ".".join(map(str, error.errors()[0]["loc"]))
+            raise InputError(f"{where} is not a record of this format: see its {field}.") from error
 
 
 class Origin(BaseModel):
@@ -58,5 +62,19 @@ class Step(Record):
     def run_location(self) -> str:
         return self.location.rsplit("/", 2)[0]
 
+    @property
+    def attempt(self) -> str:
+        return self.location.rpartition("/")[2]
+
     def file(self, name: str) -> str:
         return f"{self.location}/{name}"
+
+
+class Stop(Step):
+    """Why a task of the run failed or was skipped. A later attempt may still have finished it."""
+
+    kind = "stop"
+
+    task: str
+    reason: str
+    skipped: bool

@@ -5,8 +5,10 @@ from __future__ import annotations
 import hashlib
 import uuid
 from collections.abc import Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
-from typing import TypeVar
+from itertools import islice, product
+from typing import TypeVar, get_args
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import OUTPUT_MARKER, Folder
@@ -41,7 +43,22 @@ class Store:
         return [n for n in self.folder.names("runs") if self.folder.exists(f"runs/{n}/{pipeline}")]
 
     def run_of(self, step: Step) -> Run:
-        return self.read_record(f"{step.run_location}/run.json", Run)
+        return self.run(step.run_location)
+
+    def run(self, location: str) -> Run:
+        return self.read_record(f"{location}/run.json", Run)
+
+    def runs(self, name: str, pipeline: Pipeline, origin: Origin | None = None) -> Iterator[Run]:
+        """Newest first."""
+        for location in self._run_locations(name, pipeline, origin):
+            # A run's folder appears a moment before its record.
+            with suppress(FileNotFoundError):
+                yield self.run(location)
+
+    def runs_of(self, origin: Origin) -> list[Run]:
+        """The last that one DAG run started, of each name and pipeline."""
+        places = product(self.folder.names("runs"), get_args(Pipeline))
+        return [run for name, kind in places for run in islice(self.runs(name, kind, origin), 1)]
 
     def new_step(self, run_location: str, kind: type[Step]) -> str:
         """A folder for one attempt. It counts for nothing until `commit`."""
@@ -71,14 +88,9 @@ class Store:
         before: Run | None = None,
     ) -> Iterator[S]:
         """Each run's last committed step of a kind, newest run first."""
-        runs = f"runs/{name}/{pipeline}"
-        for run in reversed(self.folder.names(runs)):
-            if before and f"{runs}/{run}" >= before.location:
-                continue
-            if origin is None or run.endswith(_origin_key(origin)):
-                step = self.latest(f"{runs}/{run}", kind)
-                if step is not None:
-                    yield step
+        for run in self._run_locations(name, pipeline, origin):
+            if (before is None or run < before.location) and (step := self.latest(run, kind)):
+                yield step
 
     def latest(self, run_location: str, kind: type[S]) -> S | None:
         attempts = f"{run_location}/{kind.kind}"
@@ -89,6 +101,12 @@ class Store:
 
     def read_record(self, path: str, kind: type[R]) -> R:
         return kind.from_bytes(self.folder.read(path), self.folder.locate(path))
+
+    def _run_locations(self, name: str, pipeline: Pipeline, origin: Origin | None) -> list[str]:
+        runs, ending = f"runs/{name}/{pipeline}", _origin_key(origin) if origin else ""
+        return [
+            f"{runs}/{run}" for run in reversed(self.folder.names(runs)) if run.endswith(ending)
+        ]
 
     def _claim(self, folder: str) -> None:
         """The marker hides a folder from scans, so it must never land in one of the user's."""
