@@ -3,6 +3,9 @@ import os
 import pytest
 from hypothesis import settings
 
+# Tests run in two processes. Idle threads that spin would take the other's core.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

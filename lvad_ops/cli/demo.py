@@ -1,5 +1,8 @@
 """`lvad-ops demo`."""
 
+import shlex
+import sys
+
 import pyarrow.parquet as pq
 
 from lvad_ops.cli import options, terminal
@@ -23,6 +26,8 @@ def demo(home: options.HomeOption = options.DEFAULT_HOME) -> None:
         _audit_photos(place)
         terminal.say()
         _inspect_parts(place)
+    elsewhere = [] if home == options.DEFAULT_HOME else ["--home", str(place.root)]
+    terminal.say(f"\nTo see these runs in Airflow: {shlex.join([sys.argv[0], 'up', *elsewhere])}")
 
 
 def _audit_photos(home: Home) -> None:

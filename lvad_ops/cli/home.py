@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,6 +47,18 @@ class Home:
     @property
     def logs(self) -> Path:
         return self.airflow / "logs" / "commands"
+
+    @property
+    def command_lock(self) -> Path:
+        return self.airflow / "command.lock"
+
+    @property
+    def migration_marker(self) -> Path:
+        return self.airflow / f"migrated-to-{importlib.metadata.version('apache-airflow-core')}"
+
+    @property
+    def is_migrated(self) -> bool:
+        return self.migration_marker.exists() and (self.airflow / "airflow.db").exists()
 
     @property
     def store(self) -> Store:

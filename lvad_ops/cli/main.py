@@ -7,6 +7,7 @@ from lvad_ops.cli.demo import demo
 from lvad_ops.cli.inspect import inspect
 from lvad_ops.cli.review import accept, export, review
 from lvad_ops.cli.train import train
+from lvad_ops.cli.up import up
 from lvad_ops.cli.versions import rollback, versions
 
 app = typer.Typer(
@@ -16,6 +17,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (audit, train, inspect, versions, rollback, accept, export, demo):
+for command in (audit, train, inspect, versions, rollback, accept, export, up, demo):
     app.command()(command)
 app.add_typer(review, name="review")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import json
 import os
 import sys
@@ -14,6 +13,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from lvad_ops import progress
+from lvad_ops.cli import database
 from lvad_ops.cli.home import Home
 from lvad_ops.cli.jobs import Job, parse_job, save_job
 from lvad_ops.errors import LvadOpsError
@@ -29,25 +29,16 @@ def main(home: Home, events_fd: int) -> None:
     progress.listeners.append(lambda update: send("progress", asdict(update)))
     job = parse_job(sys.stdin.buffer.read(), "The job")
     # SQLite takes one writer, and two runs would only share the same cores.
-    lock = FileLock(home.airflow / "command.lock")
+    lock = FileLock(home.command_lock)
     try:
         lock.acquire(blocking=False)
     except Timeout:
         progress.Progress("Waiting for another lvad-ops command in this home")
         lock.acquire()
     progress.Progress("Starting Airflow")
-    _migrate(home)
+    database.prepare(home)
     save_job(job, home.dags)
     send("ran", _run(job, send).model_dump())
-
-
-def _migrate(home: Home) -> None:
-    done = home.airflow / f"migrated-to-{importlib.metadata.version('apache-airflow-core')}"
-    if not (done.exists() and (home.airflow / "airflow.db").exists()):
-        from airflow.utils.db import upgradedb
-
-        upgradedb()
-        done.touch()
 
 
 def _run(job: Job, send: Callable[[str, Any], None]) -> Origin:
@@ -59,9 +50,11 @@ def _run(job: Job, send: Callable[[str, Any], None]) -> Origin:
         task = context["ti"].task_id
         send("failure", str(for_user[0]) if for_user else f"The task {task} failed: {error}")
 
-    run = job.dag(
-        on_failure_callback=explain, on_skipped_callback=lambda _: send("skipped", None)
-    ).test()
+    dag = job.dag(on_failure_callback=explain, on_skipped_callback=lambda _: send("skipped", None))
+    # The scheduler of `lvad-ops up` would run the same tasks too. A new DAG starts out paused.
+    database.set_paused(dag.dag_id, True)
+    run = dag.test()
+    database.set_paused(dag.dag_id, False)
     return Origin(dag_id=run.dag_id, run_id=run.run_id)
 
 

@@ -69,7 +69,10 @@ def refuse(breaches: list[str], gate: str = "The gate") -> None:
 def failures_explained(as_json: bool = False) -> Iterator[None]:
     """Turn an expected failure into its message and an exit status."""
     # Unwinding stops the embedded Airflow, where the default handler would leave it running.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    for ending in (signal.SIGTERM, signal.SIGHUP):
+        # Under nohup, a closed terminal must still be ignored.
+        if signal.getsignal(ending) != signal.SIG_IGN:
+            signal.signal(ending, lambda number, _: sys.exit(128 + number))
     try:
         yield
     except LvadOpsError as error:

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+import httpx
 import psutil
 
 ROOT = Path(__file__).parents[2]
@@ -32,23 +33,39 @@ def query(airflow_home, sql, *parameters):
         return db.execute(sql, parameters).fetchall()
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
+def log_in(url, user, password):
+    """A client that carries the user's token."""
+    client = httpx.Client(base_url=f"{url}/", trust_env=False, timeout=120)
+    answer = client.post("auth/token", json={"username": user, "password": password})
+    client.cookies.clear()
+    client.headers["Authorization"] = f"Bearer {answer.raise_for_status().json()['access_token']}"
+    return client
+
+
 class Airflow:
-    def __init__(self, home):
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            port = probe.getsockname()[1]
+    def __init__(self, home, prefix="", **env):
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}{prefix}"
         self.home, self.dags = home, home / "dags"
         self.dags.mkdir(parents=True)
         self.env = {
             "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}",
             "AIRFLOW_HOME": str(home),
             "AIRFLOW__API__HOST": "127.0.0.1",
+            "AIRFLOW__API__BASE_URL": f"{self.url}/",
             "AIRFLOW__API__PORT": str(port),
             "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "False",
-            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"http://127.0.0.1:{port}/execution/",
+            "AIRFLOW__CORE__EXECUTION_API_SERVER_URL": f"{self.url}/execution/",
             "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
             "AIRFLOW__CORE__LOAD_EXAMPLES": "False",
             "AIRFLOW__CORE__PARALLELISM": "2",
             "AIRFLOW__CORE__PLUGINS_FOLDER": str(ROOT / "plugins"),
+            **env,
         }
         self.port = port
         self.command("db", "migrate")
@@ -82,6 +99,13 @@ class Airflow:
             stack.enter_context(self._component("scheduler", "--skip-serve-logs"))
             yield
 
+    @contextmanager
+    def serving_pages(self):
+        """The API server alone. Yields its process."""
+        with self._component("api-server") as process:
+            self.wait_until(self._api_listens)
+            yield process
+
     def _api_listens(self):
         with socket.socket() as client:
             return client.connect_ex(("127.0.0.1", self.port)) == 0
@@ -97,7 +121,7 @@ class Airflow:
                 start_new_session=True,
             )
         try:
-            yield
+            yield process
         finally:
             family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
             for member in family:

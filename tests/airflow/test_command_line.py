@@ -1,12 +1,14 @@
 """The commands as a user types them, each in the embedded Airflow."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from lvad_ops.settings import default_name
 from tests.airflow.harness import BIN, ROOT, query, run
 from tests.pictures import blue, broken_part, green, many, part, put, red
 
@@ -92,12 +94,27 @@ def test_a_drifted_batch_is_refused_reviewed_accepted_and_exported(audit, home, 
     assert pd.read_csv(tmp_path / "out/clean.csv", dtype=str).label.eq("007").sum() == 30
 
 
-def test_a_missing_folder_is_one_clear_error(audit, tmp_path):
+def test_an_interrupted_command_leaves_no_run_that_blocks_its_dag(audit, home, tiny, tmp_path):
+    photos = put(tmp_path / "photos", many("", lambda n: green(500 + n), 3))
+    command = [BIN / "lvad-ops", "audit", photos, "--name", "cut", "--home", home, *as_flags(tiny)]
+    with subprocess.Popen([*map(str, command)], stderr=subprocess.PIPE, text=True) as process:
+        next(line for line in process.stderr if line.startswith("Loading"))
+        process.terminate()
+
+    audit(tmp_path / "nowhere")
+
+    state = "SELECT state, is_paused FROM dag_run JOIN dag USING (dag_id) WHERE dag_id = ?"
+    assert query(home / "embedded-airflow", state, "lvad_audit_cut") == [("failed", 0)]
+
+
+def test_a_missing_folder_is_one_clear_error(audit, home, tmp_path):
     done = audit(tmp_path / "nowhere", "--json")
 
     assert done.returncode == 1
     assert f"The folder {tmp_path / 'nowhere'} does not exist." in json.loads(done.stdout)["error"]
     assert "Traceback" not in done.stderr
+    (stop,) = home.glob(f"store/runs/{default_name(tmp_path / 'nowhere')}/audit/*/stop/*/*.json")
+    assert "does not exist" in json.loads(stop.read_text())["reason"]
 
 
 @pytest.mark.parametrize(
@@ -138,6 +155,7 @@ def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
     assert done.returncode == 0, done.stderr
     assert "Found 19 of the 19 planted faults, and flagged 0 more." in done.stdout
     assert "The gate said no. Drift is large: of the 60 images" in done.stdout
+    assert done.stdout.endswith(f"lvad-ops up --home {tmp_path / 'home'}\n")
     assert "Found 9 of the 9 planted defects" in done.stdout
 
 

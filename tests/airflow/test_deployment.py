@@ -2,8 +2,10 @@
 
 import json
 import shutil
+import socket
 import sys
 from pathlib import Path
+from threading import Thread
 from types import SimpleNamespace
 
 import pyarrow.parquet as pq
@@ -73,7 +75,18 @@ def test_the_example_dags_run(airflow, tmp_path):
 
 
 def test_a_scheduler_runs_the_audit_in_shards_and_wakes_a_consumer(tmp_path, tiny):
-    airflow = Airflow(tmp_path / "airflow")
+    statsd = socket.socket(type=socket.SOCK_DGRAM)
+    statsd.bind(("127.0.0.1", 0))
+    metrics = []
+    Thread(
+        target=lambda: metrics.extend(iter(lambda: statsd.recv(4096), None)), daemon=True
+    ).start()
+    airflow = Airflow(
+        tmp_path / "airflow",
+        AIRFLOW__METRICS__STATSD_ON="True",
+        AIRFLOW__METRICS__STATSD_HOST="127.0.0.1",
+        AIRFLOW__METRICS__STATSD_PORT=str(statsd.getsockname()[1]),
+    )
     photos = put(tmp_path / "photos", many("red/", red, 15) | {"red/odd.png": blue(0)})
     (airflow.dags / "audit.py").write_text(f"""
 from datetime import datetime
@@ -101,6 +114,8 @@ with DAG("consumer", schedule=audited_asset("set")):
     assert (event["images"], event["embedded"], event["flagged"]) == (16, 16, 1)
     assert Path(event["report"]).is_relative_to(airflow.home / "lvad-ops")
     assert pq.read_table(event["results"])["path"][0].as_py() == "red/odd.png"
+    assert b"airflow.lvad_ops.audit.set.issues.outlier:1|g" in metrics
+    assert b"airflow.lvad_ops.audit.set.passed:1|g" in metrics
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,86 @@
+"""An audit of any size from generated features: every stage after extraction, and no image file."""
+
+import hashlib
+import io
+
+import numpy as np
+from PIL import Image
+
+from lvad_ops.images.decode import DECODER_VERSION
+from lvad_ops.methods.copies import SIGNATURE_BYTES
+from lvad_ops.methods.defaults import MEASURES
+from lvad_ops.settings import AuditSettings
+from lvad_ops.stages.check import check
+from lvad_ops.stages.extract import IMAGES_PER_PART
+from lvad_ops.stages.fit import fit
+from lvad_ops.stages.gate import gate
+from lvad_ops.stages.plan import cache_key, plan
+from lvad_ops.stages.report import report
+from lvad_ops.stages.score import score
+from lvad_ops.store.audit import FILES, Extraction, Scan, Verdict
+from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.records import Origin
+from lvad_ops.store.store import Store
+from lvad_ops.store.tables import to_batches, write_batches
+
+STRANGERS = 0.02
+
+
+def generated_audit(store: Store, name: str, images: int, classes: int, width: int) -> Verdict:
+    # A backbone's name of its own keeps each size in a cache of its own.
+    settings = AuditSettings(backbone=f"generated.{name}")
+    ids = sorted(hashlib.sha256(f"{name}{n}".encode()).hexdigest() for n in range(images))
+    _fill_cache(FeatureCache(store, cache_key(settings)), ids, classes, width)
+    planned = plan(store, _scan(store, name, ids, classes), settings)
+    location = store.new_step(planned.run_location, Extraction)
+    shard = Extraction(location=location, plan=planned.location, shard=0, embedded=0)
+    checks = check(store, score(store, fit(store, [shard], settings), settings), settings)
+    return gate(store, report(store, checks, settings), settings)
+
+
+def _fill_cache(cache: FeatureCache, ids: list[str], classes: int, width: int) -> None:
+    rng = np.random.default_rng(0)
+    centres = rng.normal(size=(classes, width))
+    # As many as a row group holds, so that compression gains no more than on photos.
+    thumbnails = [_thumbnail(rng) for _ in range(128)]
+    for start in range(0, len(ids), IMAGES_PER_PART):
+        numbers = np.arange(start, min(start + IMAGES_PER_PART, len(ids)))
+        belongs = rng.random((len(numbers), 1)) > STRANGERS
+        noise = rng.normal(size=(len(numbers), width))
+        vectors = np.square((2 * belongs * centres[numbers % classes] + noise).clip(0), dtype="f4")
+        rows = (
+            {"image_id": ids[n], "passing": False, "width": 640, "height": 480, "vector": vector}
+            | {"thumbnail": thumbnails[n % 128], "signature": rng.bytes(SIGNATURE_BYTES)}
+            | dict.fromkeys(MEASURES, 100.0)
+            for n, vector in zip(numbers, vectors, strict=True)
+        )
+        cache.write(f"generated-{start}", rows)
+
+
+def _thumbnail(rng: np.random.Generator) -> bytes:
+    buffer, noise = io.BytesIO(), rng.integers(0, 256, (15, 20, 3), np.uint8)
+    Image.fromarray(noise).resize((160, 120)).save(buffer, "JPEG", quality=70)
+    return buffer.getvalue()
+
+
+def _scan(store: Store, name: str, ids: list[str], classes: int) -> Scan:
+    run = store.start_run(name, "audit", Origin(dag_id=name, run_id="generated"))
+    step = Scan(
+        location=store.new_step(run.location, Scan),
+        source="memory://generated",
+        manifest=None,
+        decoder=DECODER_VERSION,
+        decisions=0,
+        layout="classes",
+        bit_depth=None,
+        bit_depth_given=False,
+        files_found=len(ids),
+        files_read=0,
+    )
+    files = (
+        {"path": f"c{n % classes}/{n}.jpg", "content_id": image, "image_id": image, "status": "ok"}
+        | dict.fromkeys(["label", "source_label"], f"c{n % classes}")
+        for n, image in enumerate(ids)
+    )
+    write_batches(store.folder, step.files, FILES, to_batches(files, FILES))
+    return store.commit(step)

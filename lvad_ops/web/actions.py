@@ -1,0 +1,103 @@
+"""What people change from the pages. Each needs the right to edit the DAG."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends
+from pydantic import BaseModel, Field
+
+from lvad_ops.errors import InputError
+from lvad_ops.report import wording
+from lvad_ops.stages import review
+from lvad_ops.store.decisions import Action, Decisions, Target
+from lvad_ops.store.models import Models
+from lvad_ops.web.access import StoreDep, VisitorDep, not_found
+from lvad_ops.web.overviews import known_name, run_of_version, visible_versions
+from lvad_ops.web.runs import RUN, ChecksDep, OutcomeDep, TilesDep
+
+router = APIRouter()
+
+
+def editable_data_set(name: str, store: StoreDep, visitor: VisitorDep) -> Decisions:
+    """Decisions belong to the name, and so to the DAG that audits it now."""
+    newest = next(store.runs(known_name(store, name), "audit"), None)
+    if newest is None or not visitor.sees(newest):
+        raise not_found()
+    visitor.require_edit(newest)
+    return Decisions(store, name)
+
+
+def editable_run(outcome: OutcomeDep, visitor: VisitorDep) -> None:
+    visitor.require_edit(outcome.run)
+
+
+def editable_model(name: str, store: StoreDep, visitor: VisitorDep) -> Models:
+    models = Models(store, known_name(store, name))
+    if not visible_versions(store, visitor, models):
+        raise not_found()
+    visitor.require_edit(*(run_of_version(store, version) for version in models.versions()))
+    return models
+
+
+DecisionsDep = Annotated[Decisions, Depends(editable_data_set)]
+
+
+class Verdict(BaseModel):
+    action: Action
+    tiles: list[int] = Field(min_length=1, max_length=1000)
+    # Tiles are numbered afresh if the report's task is cleared.
+    report: str
+    label: str | None = Field(None, max_length=255)
+
+
+class Undoing(BaseModel):
+    number: int
+
+
+class Rollback(BaseModel):
+    to: str
+    # The change of the live model that the page showed, so that a newer one is not overridden.
+    after: int
+
+
+@router.post(RUN + "/decisions", dependencies=[Depends(editable_run)])
+def decide(
+    verdict: Verdict,
+    decisions: DecisionsDep,
+    checks: ChecksDep,
+    tiles: TilesDep,
+    visitor: VisitorDep,
+) -> dict[str, Any]:
+    if verdict.report != tiles.report.attempt:
+        raise InputError("This run's report has been written again. Reload the page.")
+    chosen = tiles.bare(verdict.tiles)
+    if verdict.action == "remove" and any(
+        t["duplicate_group"] or t["status"] != "ok" for t in chosen
+    ):
+        # Only the whole results tell which files with the same bytes are to stay.
+        choice = review.Choice([tile["path"] for tile in chosen])
+        made = review.decide(tiles.store, checks, "remove", choice, visitor.name)
+    else:
+        targets = [Target.model_validate(tile) for tile in chosen if tile["content_id"]]
+        made = decisions.add(verdict.action, targets, visitor.name, verdict.label)
+    return {"number": made.number, "badge": wording.decided(made), "text": wording.decision(made)}
+
+
+@router.post(RUN + "/accept", dependencies=[Depends(editable_run), Depends(editable_data_set)])
+def accept(checks: ChecksDep, store: StoreDep, visitor: VisitorDep) -> dict[str, Any]:
+    return {"accepted": review.accept_drift(store, checks, visitor.name).accepted}
+
+
+@router.post("/datasets/{name}/undo")
+def undo(undoing: Undoing, decisions: DecisionsDep, visitor: VisitorDep) -> dict[str, Any]:
+    return {"text": wording.decision(decisions.undo(visitor.name, undoing.number))}
+
+
+@router.post("/models/{name}/rollback")
+def roll_back(
+    rollback: Rollback, models: Annotated[Models, Depends(editable_model)], visitor: VisitorDep
+) -> dict[str, Any]:
+    version = models.version(rollback.to).version
+    if rollback.after != len(models.changes()):
+        raise InputError("The live model has changed since this page was loaded. Reload it.")
+    change = models.make_live(version, after=rollback.after, reason="rollback", by=visitor.name)
+    return {"live_version": change.version}

@@ -1,0 +1,87 @@
+"""How runs ended, as far as the store tells."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from itertools import islice
+from typing import Literal
+
+from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.store.audit import Report, Verdict
+from lvad_ops.store.checks import Checks
+from lvad_ops.store.inspection import Inspection
+from lvad_ops.store.records import Pipeline, Run, Stop
+from lvad_ops.store.retrain import Evaluation, Promotion
+from lvad_ops.store.store import Store
+from lvad_ops.web.access import Visitor
+
+STALLED = timedelta(hours=12)
+
+State = Literal["passed", "promoted", "not live", "refused", "failed", "skipped", "unfinished"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    run: Run
+    state: State
+    # Why it was refused, failed or was skipped.
+    reasons: list[str]
+    report: Report | None = None
+    results: Checks | Inspection | None = None
+    verdict: Verdict | None = None
+    evaluation: Evaluation | None = None
+
+    @property
+    def needs_attention(self) -> bool:
+        # A task that is killed records nothing.
+        stalled = self.state == "unfinished" and datetime.now(UTC) - self.run.started > STALLED
+        return stalled or self.state in ("refused", "failed")
+
+
+def outcome_of(store: Store, run: Run) -> Outcome:
+    if run.pipeline == "retrain":
+        evaluation = store.latest(run.location, Evaluation)
+        if evaluation is None:
+            return Outcome(run, *_stopped(store, run))
+        state: State = "not live" if evaluation.accepted else "refused"
+        state = "promoted" if store.latest(run.location, Promotion) else state
+        return Outcome(run, state, evaluation.breaches, evaluation=evaluation)
+
+    report, verdict = (store.latest(run.location, Report), store.latest(run.location, Verdict))
+    if report is None:
+        return Outcome(run, *_stopped(store, run))
+    results: Checks | Inspection = (
+        store.step(report.results, Checks)
+        if run.pipeline == "audit"
+        else store.step(report.results, Inspection)
+    )
+    # After a task was cleared, the last verdict may be on an earlier report.
+    if verdict is None or verdict.report != report.location:
+        return Outcome(run, *_stopped(store, run), report, results)
+    state = "passed" if verdict.accepted else "refused"
+    return Outcome(run, state, verdict.breaches, report, results, verdict)
+
+
+def history(
+    store: Store, visitor: Visitor, name: str, pipeline: Pipeline, most: int
+) -> list[Outcome]:
+    """The last runs that the visitor may see, newest first."""
+    runs: Iterator[Run] = islice(filter(visitor.sees, store.runs(name, pipeline)), most)
+    return list(threaded_map(lambda run: outcome_of(store, run), runs, threads=READ_THREADS))
+
+
+def last_attempt(store: Store, visitor: Visitor, name: str, pipeline: Pipeline) -> Outcome | None:
+    """The newest run that had something to do."""
+    outcomes = (outcome_of(store, run) for run in store.runs(name, pipeline) if visitor.sees(run))
+    return next((outcome for outcome in outcomes if outcome.state != "skipped"), None)
+
+
+def _stopped(store: Store, run: Run) -> tuple[State, list[str]]:
+    stop = store.latest(run.location, Stop)
+    if stop is None:
+        return "unfinished", []
+    if stop.skipped:
+        return "skipped", [stop.reason]
+    return "failed", [f"In the task {stop.task}: {stop.reason}"]

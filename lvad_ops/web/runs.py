@@ -1,0 +1,169 @@
+"""Pages of one run."""
+
+import math
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
+from fastapi.responses import FileResponse, RedirectResponse
+from starlette.background import BackgroundTask
+
+from lvad_ops.folder import Folder, shown
+from lvad_ops.report import charts
+from lvad_ops.settings import COPY_ISSUES
+from lvad_ops.stages import review
+from lvad_ops.store.checks import Checks
+from lvad_ops.store.gallery import ANY_CLASS
+from lvad_ops.store.records import Origin, Pipeline
+from lvad_ops.store.retrain import PseudoDefects, Selection, Training
+from lvad_ops.store.store import Store
+from lvad_ops.web.access import StoreDep, VisitorDep, not_found
+from lvad_ops.web.outcomes import Outcome, outcome_of
+from lvad_ops.web.overviews import known_name
+from lvad_ops.web.rendering import Links, page
+from lvad_ops.web.tiles import Tiles
+
+RUN = "/runs/{name}/{pipeline}/{key}"
+TILES_PER_PAGE = 48
+LOSS_POINTS = 70
+
+router = APIRouter()
+
+
+def visible_outcome(
+    name: str, pipeline: Pipeline, key: str, store: StoreDep, visitor: VisitorDep
+) -> Outcome:
+    """The request's words only ever pick among the runs that the store lists."""
+    runs = f"runs/{known_name(store, name)}/{pipeline}"
+    if key in store.folder.names(runs):
+        with suppress(FileNotFoundError):
+            if visitor.sees(run := store.run(f"{runs}/{key}")):
+                return outcome_of(store, run)
+    raise not_found()
+
+
+OutcomeDep = Annotated[Outcome, Depends(visible_outcome)]
+
+
+def tiles_of(outcome: OutcomeDep, store: StoreDep) -> Tiles:
+    if outcome.report is None or outcome.results is None:
+        raise not_found()
+    return Tiles(store, outcome.run, outcome.report, outcome.results)
+
+
+TilesDep = Annotated[Tiles, Depends(tiles_of)]
+
+
+def checks_of(outcome: OutcomeDep) -> Checks:
+    if not isinstance(outcome.results, Checks):
+        raise not_found()
+    return outcome.results
+
+
+ChecksDep = Annotated[Checks, Depends(checks_of)]
+
+
+@router.get("/dag-run")
+def dag_run(
+    dag_id: str, run_id: str, request: Request, store: StoreDep, visitor: VisitorDep
+) -> Response:
+    """The tab, which Airflow shows on the runs of every DAG."""
+    if not visitor.may("GET", dag_id):
+        raise HTTPException(403, "You may not see this DAG.")
+    runs = store.runs_of(Origin(dag_id=dag_id, run_id=run_id))
+    if len(runs) == 1:
+        return RedirectResponse(Links(request).run(runs[0]))
+    return page(request, "dag_run.html", outcomes=[outcome_of(store, run) for run in runs])
+
+
+@router.get(RUN)
+def run_page(
+    request: Request,
+    outcome: OutcomeDep,
+    store: StoreDep,
+    visitor: VisitorDep,
+    view: str = "",
+    label: str = ANY_CLASS,
+    new: bool = False,
+    number: Annotated[int, Query(alias="page", ge=1)] = 1,
+) -> Response:
+    common: dict[str, Any] = {"outcome": outcome, "run": outcome.run}
+    if outcome.run.pipeline == "retrain":
+        return page(request, "retraining.html", **common, **_retraining(store, outcome))
+    if outcome.report is None:
+        return page(request, "run.html", **common)
+
+    tiles = tiles_of(outcome, store)
+    counts = tiles.gallery.counts(label, new)
+    drifted = outcome.verdict and outcome.verdict.drift and not outcome.verdict.drift_acceptance
+    view = view or next((v for v in ("drift" if drifted else "", "flagged") if v in counts), "all")
+    span = tiles.gallery.span(view, label, new)
+    last = max(1, math.ceil(len(span) / TILES_PER_PAGE))
+    number = min(number, last)
+    is_audit = isinstance(tiles.results, Checks)
+    return page(
+        request,
+        "audit_run.html" if is_audit else "inspection_run.html",
+        **common,
+        results=tiles.results,
+        summary=tiles.results.summary,
+        source=shown(tiles.scan.given),
+        histogram=outcome.report.histogram,
+        labels=tiles.gallery.labels(),
+        chosen={"view": view, "label": label, "new": new},
+        in_groups=view in COPY_ISSUES,
+        counts=counts,
+        tiles=tiles.reviewed(span[(number - 1) * TILES_PER_PAGE :][:TILES_PER_PAGE]),
+        paging={"page": number, "last": last},
+        may_edit=is_audit
+        and visitor.edits(outcome.run, next(store.runs(outcome.run.name, "audit"))),
+    )
+
+
+@router.get(RUN + "/images/{number}")
+def image(number: int, request: Request, tiles: TilesDep) -> Response:
+    """What opens over the gallery."""
+    (tile,) = tiles.shown([number])
+    picture = tiles.preview(tile) or tile["thumbnail"]
+    nearest = tiles.shown(tile["nearest"])
+    return page(request, "image.html", image=tile, picture=picture, nearest=nearest)
+
+
+@router.get(RUN + "/exports/{file}")
+def download(
+    file: Literal["clean.csv", "clean.parquet", "findings.csv", "findings.parquet"],
+    checks: ChecksDep,
+    outcome: OutcomeDep,
+    store: StoreDep,
+) -> Response:
+    """Written afresh, so that it has the decisions that were made a moment ago."""
+    scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
+    review.export(store, checks, Folder.at(scratch.name))
+    return FileResponse(
+        Path(scratch.name, file),
+        filename=f"{outcome.run.name}-{file}",
+        background=BackgroundTask(scratch.cleanup),
+    )
+
+
+def _retraining(store: Store, outcome: Outcome) -> dict[str, Any]:
+    location = outcome.run.location
+    samples, training = store.latest(location, PseudoDefects), store.latest(location, Training)
+    return {
+        "selection": store.latest(location, Selection),
+        "samples": samples,
+        "contact_sheet": samples and store.folder.read(samples.contact_sheet),
+        "training": training,
+        "losses": training and _loss_chart(training.losses),
+    }
+
+
+def _loss_chart(losses: list[float]) -> charts.Chart:
+    """Means over a few steps, as single batches are noisy."""
+    width = math.ceil(len(losses) / LOSS_POINTS)
+    starts = range(0, len(losses), width)
+    means = [sum(part := losses[start : start + width]) / len(part) for start in starts]
+    steps = [f"step {min(start + width, len(losses)):,}" for start in starts]
+    return charts.line_chart(steps, {"Loss": means}, "{:.3g}".format, least_top=0.01)

@@ -1,0 +1,96 @@
+"""A gallery's tiles with their pictures, and with what reviewers have decided since the run."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+
+from lvad_ops.errors import LvadOpsError, Unavailable
+from lvad_ops.folder import Folder
+from lvad_ops.images.decode import decode
+from lvad_ops.images.reading import read_image
+from lvad_ops.report.drawing import heat_overlay
+from lvad_ops.store.audit import Fit, Report, Scan
+from lvad_ops.store.checks import Checks
+from lvad_ops.store.decisions import Decisions
+from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.gallery import Gallery, Tile
+from lvad_ops.store.inspection import Inspection, ScoreCache
+from lvad_ops.store.parts import PartCache
+from lvad_ops.store.records import Run
+from lvad_ops.store.store import Store
+from lvad_ops.web.access import not_found
+
+PREVIEW_SIDE = 720
+# The API server has other work, so it leaves larger originals to their thumbnails.
+MAX_PREVIEW_PIXELS = 60_000_000
+
+
+@dataclass(frozen=True)
+class Tiles:
+    store: Store
+    run: Run
+    report: Report
+    results: Checks | Inspection
+
+    @cached_property
+    def gallery(self) -> Gallery:
+        return Gallery(self.store, self.report)
+
+    @cached_property
+    def scan(self) -> Scan:
+        return self.store.step(self.results.scan, Scan)
+
+    def bare(self, numbers: list[int] | range) -> list[Tile]:
+        try:
+            return self.gallery.tiles(numbers)
+        except IndexError:
+            raise not_found() from None
+
+    def shown(self, numbers: list[int] | range) -> list[Tile]:
+        """A picture is None if the cache has been emptied since."""
+        tiles = [{**t, "thumbnail": None, "heat": None, "since": None} for t in self.bare(numbers)]
+        readable = [tile for tile in tiles if tile["status"] == "ok"]
+        with suppress(Unavailable):
+            self._add_pictures(readable)
+        return tiles
+
+    def reviewed(self, numbers: range) -> list[Tile]:
+        tiles = self.shown(numbers)
+        if isinstance(self.results, Checks):
+            self._add_decisions(tiles)
+        return tiles
+
+    def preview(self, tile: Tile) -> bytes | None:
+        """A larger JPEG, if this server reaches the file and it has not changed."""
+        if not self.scan.source.startswith("file://"):
+            return None
+        if tile["status"] != "ok" or tile["width"] * tile["height"] > MAX_PREVIEW_PIXELS:
+            return None
+        with suppress(LvadOpsError, OSError):
+            data = read_image(Folder.at(self.scan.source), tile["path"], tile["content_id"])
+            picture = decode(data, side=PREVIEW_SIDE, bit_depth=tile["bit_depth"])
+            return picture.thumbnail(PREVIEW_SIDE)
+        return None
+
+    def _add_pictures(self, tiles: list[Tile]) -> None:
+        cache: PartCache
+        if isinstance(self.results, Inspection):
+            cache = ScoreCache(self.store, self.results.cache_key)
+            for tile, heatmap in zip(tiles, cache.column("heatmap", tiles), strict=True):
+                tile["heat"] = heat_overlay(heatmap)
+        else:
+            cache = FeatureCache(self.store, self.store.step(self.results.fit, Fit).cache_key)
+        for tile, thumbnail in zip(tiles, cache.column("thumbnail", tiles), strict=True):
+            tile["thumbnail"] = thumbnail
+
+    def _add_decisions(self, tiles: list[Tile]) -> None:
+        """Set `since` to the last decision that stands on each, of those made after the run."""
+        for decision in Decisions(self.store, self.run.name).standing(after=self.scan.decisions):
+            paths = {(target.content_id, target.path) for target in decision.targets}
+            only_these = decision.action == "remove"
+            contents = {t.content_id for t in decision.targets if not (only_these and t.staying)}
+            for tile in tiles:
+                if tile["content_id"] in contents or (tile["content_id"], tile["path"]) in paths:
+                    tile["since"] = decision

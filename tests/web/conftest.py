@@ -1,0 +1,58 @@
+import shutil
+from types import SimpleNamespace
+
+import pytest
+
+from lvad_ops.folder import Folder
+from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
+from lvad_ops.stages.promote import promote
+from lvad_ops.stages.select import select
+from lvad_ops.store.records import Origin
+from lvad_ops.store.store import Store
+from tests.pictures import blue, broken_part, encoded, green, many, part, put, red
+from tests.pipelines import run_audit, run_inspection, run_training
+
+HOSTILE = "<img src=x onerror=alert(1)>\"'"
+
+
+@pytest.fixture(scope="session")
+def filled(tmp_path_factory, tiny, small):
+    """A store with runs of every kind, by the DAGs `photos`, `train` and `inspect`."""
+    root = tmp_path_factory.mktemp("filled")
+    store, settings = Store(Folder.at(root / "store")), AuditSettings(**tiny)
+
+    def origin(dag, run="first"):
+        return Origin(dag_id=dag, run_id=run)
+
+    odd = {
+        f"red/{HOSTILE}.tif": encoded(green(0), "TIFF"),
+        "red/again.png": red(1),
+        "red/x.jpg": b"-",
+    }
+    photos = put(root / "photos", many("red/", red, 60) | many(f"{HOSTILE}/", blue, 20) | odd)
+    first = run_audit(store, photos, settings, "photos", origin("photos"))
+    put(photos, many("red/new", lambda n: green(n + 1), 15))
+    drifted = run_audit(store, photos, settings, "photos", origin("photos", "second"))
+
+    run_audit(
+        store, put(root / "good", many("", part, 30)), settings, "parts", origin("train", "audit")
+    )
+    for seed in range(2):
+        chosen = RetrainSettings(**small, seed=seed, tolerance=1)
+        selection = select(store, "parts", origin("train", str(seed)), chosen, None)
+        promote(store, run_training(store, selection))
+    incoming = put(root / "incoming", many("", broken_part, 3))
+    inspected = run_inspection(store, incoming, InspectSettings(), "parts", origin("inspect"))
+    return SimpleNamespace(
+        root=root / "store",
+        first=first.step.run_location,
+        drifted=drifted.step.run_location,
+        training=selection.run_location,
+        inspection=inspected.step.run_location,
+    )
+
+
+@pytest.fixture(scope="module")
+def store_folder(filled, tmp_path_factory):
+    """A copy for one server, whose tests may change it."""
+    return shutil.copytree(filled.root, tmp_path_factory.mktemp("served") / "store")

@@ -1,0 +1,239 @@
+"""The pages, from a real API server under a URL prefix."""
+
+import html
+import io
+import json
+import re
+import shutil
+
+import httpx
+import pandas as pd
+import psutil
+import pytest
+
+from lvad_ops.folder import Folder
+from lvad_ops.store.decisions import Decisions
+from lvad_ops.store.records import Origin, Stop
+from lvad_ops.store.store import Store
+from tests.airflow.harness import Airflow, log_in
+from tests.web.conftest import HOSTILE
+
+WRITE = {"X-Lvad-Ops": "1"}
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, store_folder):
+    airflow = Airflow(
+        tmp_path_factory.mktemp("airflow"),
+        prefix="/team/airflow",
+        AIRFLOW__LVAD_OPS__STORE=str(store_folder),
+        AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS="vera:viewer,eddy:user",
+    )
+    passwords = airflow.home / "simple_auth_manager_passwords.json.generated"
+    passwords.write_text(json.dumps({"vera": "v", "eddy": "e"}))
+    with airflow.serving_pages() as airflow.process:
+        yield airflow
+
+
+@pytest.fixture(scope="module")
+def viewer(airflow):
+    return log_in(airflow.url, "vera", "v")
+
+
+@pytest.fixture(scope="module")
+def editor(airflow):
+    return log_in(airflow.url, "eddy", "e")
+
+
+def get(client, path, **query):
+    return client.get(f"lvad-ops/{path}", params=query).raise_for_status().text
+
+
+def post(client, path, **body):
+    return client.post(f"lvad-ops/{path}", json=body, headers=WRITE)
+
+
+def tiles(page):
+    """Each tile's number, by its path."""
+    found = re.findall(r'data-tile="(\d+)".*?<div class="path muted">(.*?)</div>', page, re.DOTALL)
+    return {html.unescape(path): int(number) for number, path in found}
+
+
+def decide(client, run, action, paths, view="flagged", **more):
+    page = get(client, run, view=view)
+    report = re.search(r'data-report="(.*?)"', page)[1]
+    numbers = [tiles(page)[path] for path in paths]
+    return post(client, f"{run}/decisions", action=action, tiles=numbers, report=report, **more)
+
+
+def every_route(filled):
+    from lvad_ops.web.app import app
+
+    _, name, pipeline, key = filled.drifted.split("/")
+    for path, methods in app.openapi()["paths"].items():
+        named = "parts" if path.startswith("/models") else name
+        url = path.format(name=named, pipeline=pipeline, key=key, number=0, file="clean.csv")
+        yield from ((method, f"lvad-ops{url}?dag_id=photos&run_id=none") for method in methods)
+
+
+def test_every_route_needs_a_login_and_every_write_the_right_and_the_header(
+    airflow, filled, viewer, editor
+):
+    routes = list(every_route(filled))
+    anonymous = httpx.Client(base_url=f"{airflow.url}/", trust_env=False, timeout=120)
+    assert sum(method == "post" for method, _ in routes) == 4
+
+    for method, url in routes:
+        assert anonymous.request(method, url, headers=WRITE).status_code == 401, url
+        seen = viewer.request(method, url, headers=WRITE)
+        assert seen.status_code == (200 if method == "get" else 403), url
+        assert "default-src 'none'" in seen.headers["Content-Security-Policy"]
+        if method == "post":
+            for forged in ({}, WRITE | {"Sec-Fetch-Site": "cross-site"}):
+                assert editor.post(url, headers=forged).status_code == 403, url
+    for path in ("docs", "openapi.json", "redoc"):
+        assert anonymous.get(f"lvad-ops/{path}").status_code == 404
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "datasets/nobody",
+        "datasets/%2E%2E",
+        "models/photos",
+        "runs/photos/audit/%2E%2E",
+        "runs/%2E%2E/audit/x",
+        "{first}/images/99999",
+        "{first}/images/-1",
+        "{inspection}/exports/clean.csv",
+    ],
+)
+def test_what_the_store_does_not_list_is_not_found(viewer, filled, path):
+    assert viewer.get(f"lvad-ops/{path.format(**vars(filled))}").status_code == 404
+
+
+def test_all_links_keep_the_prefix_and_lead_somewhere_and_names_stay_text(editor):
+    waiting, seen = ["/team/airflow/lvad-ops/"], set()
+    while waiting:
+        url = waiting.pop()
+        answer = editor.get(url.removeprefix("/team/airflow/")).raise_for_status()
+        if "html" in answer.headers["Content-Type"]:
+            assert "<img src=x" not in answer.text
+            links = set(
+                map(html.unescape, re.findall(r'(?:href|src)="(?!data:)(.*?)"', answer.text))
+            )
+            assert all(link.startswith("/team/airflow/lvad-ops/") for link in links)
+            waiting += links - seen
+            seen |= links
+    assert len(seen) > 25
+
+
+def test_the_overview_puts_what_needs_attention_first(viewer):
+    page = get(viewer, "")
+
+    assert page.index("<b>photos</b>") < page.index("<b>parts</b>")
+    assert "Drift is large" in page
+
+
+def test_the_tab_finds_its_run_or_says_that_there_is_none(viewer, filled):
+    found = viewer.get("lvad-ops/dag-run", params={"dag_id": "photos", "run_id": "first"})
+
+    assert found.headers["Location"] == f"/team/airflow/lvad-ops/{filled.first}"
+    assert "No images here" in get(viewer, "dag-run", dag_id="other", run_id="first")
+
+
+def test_the_gallery_is_worst_first_and_filters_by_issue_class_and_newness(viewer, filled):
+    def shown(run=filled.first, **query):
+        return list(tiles(get(viewer, run, **query)))
+
+    assert shown() == [f"red/{HOSTILE}.tif", "red/again.png"]
+    assert shown(view="duplicate") == ["red/001.png", "red/again.png"]
+    assert shown(view="unreadable") == ["red/x.jpg"]
+    assert set(shown(view="all", label=HOSTILE)) == {f"{HOSTILE}/{n:03}.png" for n in range(20)}
+    assert len({*shown(view="all"), *shown(view="all", page=2)}) == 82
+    assert shown(view="flagged", label=HOSTILE) == []
+    new = shown(filled.drifted, view="flagged", new="true")
+    assert set(new) == {f"red/new{n:03}.png" for n in range(15)}
+    assert "data-action" not in get(viewer, filled.first)
+
+
+def test_an_image_opens_beside_normal_ones_of_its_class(viewer, filled):
+    number = tiles(get(viewer, filled.first))[f"red/{HOSTILE}.tif"]
+
+    page = get(viewer, f"{filled.first}/images/{number}")
+
+    assert page.count("data:image/jpeg") == 5
+    assert len(re.findall(r'muted">red/0\d\d\.png<', page)) == 4
+
+
+def test_retraining_and_inspection_pages_explain_themselves(viewer, filled):
+    page = get(viewer, filled.training)
+    assert "v2 passed the gate. Its AUROC is" in page
+    assert all(text in page for text in ("Live v1", "Training loss", 'class="sheet"'))
+
+    assert get(viewer, filled.inspection).count('<img class="heat"') == 3
+
+
+def test_a_failed_run_says_why(viewer, store_folder):
+    store = Store(Folder.at(store_folder))
+    run = store.start_run("lost", "audit", Origin(dag_id="lost", run_id="1"))
+    assert "has not reached its gate" in get(viewer, run.location)
+
+    location = store.new_step(run.location, Stop)
+    store.commit(Stop(location=location, task="scan", reason="No such folder.", skipped=False))
+
+    for path in ("", "datasets/lost", run.location):
+        assert "In the task scan: No such folder." in get(viewer, path)
+
+
+def test_decisions_show_at_once_reach_the_download_and_can_be_undone(editor, filled, store_folder):
+    def clean():
+        table = pd.read_csv(io.StringIO(get(editor, f"{filled.first}/exports/clean.csv")))
+        return {
+            path.partition("/photos/")[2]: label for path, label in table[["path", "label"]].values
+        }
+
+    odd = f"red/{HOSTILE}.tif"
+    assert decide(editor, filled.first, "relabel", [odd], label=" ").status_code == 409
+    relabelled = decide(editor, filled.first, "relabel", [odd], label="green").json()
+    decide(editor, filled.first, "remove", ["red/001.png"], view="duplicate").raise_for_status()
+
+    assert "relabelled as green by eddy" in get(editor, filled.first)
+    assert get(editor, filled.first, view="duplicate").count("removed by eddy") == 1
+    assert clean()[odd] == "green"
+    assert {"red/001.png", "red/again.png"} & clean().keys() == {"red/again.png"}
+    post(editor, "datasets/photos/undo", number=relabelled["number"]).raise_for_status()
+    assert odd not in clean()
+    (standing,) = Decisions(Store(Folder.at(store_folder)), "photos").standing()
+    assert (standing.action, standing.by) == ("remove", "eddy")
+    stale = post(editor, f"{filled.first}/decisions", action="keep", tiles=[0], report="older")
+    assert stale.status_code == 409
+
+
+def test_a_rollback_does_not_override_a_change_that_its_page_had_not_seen(editor):
+    assert post(editor, "models/parts/rollback", to="v1", after=1).status_code == 409
+    assert post(editor, "models/parts/rollback", to="v1", after=2).json() == {"live_version": "v1"}
+    assert "rollback by eddy" in get(editor, "models/parts")
+
+
+def test_a_drifted_batch_can_be_accepted(editor, filled):
+    assert "Accept the batch" in get(editor, filled.drifted)
+
+    assert post(editor, f"{filled.drifted}/accept").json() == {"accepted": True}
+
+    assert "eddy accepted the drift" in get(editor, filled.drifted)
+    assert post(editor, f"{filled.first}/accept").status_code == 409
+
+
+def test_pages_outlive_the_cache(viewer, filled, store_folder):
+    shutil.rmtree(store_folder / "cache")
+
+    assert "left the cache" in get(viewer, filled.first)
+
+
+def test_the_api_server_has_loaded_no_torch(airflow):
+    server = psutil.Process(airflow.process.pid)
+    loaded = [m.path for process in (server, *server.children(True)) for m in process.memory_maps()]
+
+    assert any("duckdb" in path for path in loaded)
+    assert not [path for path in loaded if "/torch/" in path]
