@@ -30,8 +30,9 @@ def generated_audit(store: Store, name: str, images: int, classes: int, width: i
     # A backbone's name of its own keeps each size in a cache of its own.
     settings = AuditSettings(backbone=f"generated.{name}")
     ids = sorted(hashlib.sha256(f"{name}{n}".encode()).hexdigest() for n in range(images))
+    scan = _scan(store, name, ids, classes)
     _fill_cache(FeatureCache(store, cache_key(settings)), ids, classes, width)
-    planned = plan(store, _scan(store, name, ids, classes), settings)
+    planned = plan(store, scan, settings)
     location = store.new_step(planned.run_location, Extraction)
     shard = Extraction(location=location, plan=planned.location, shard=0, embedded=0)
     checks = check(store, score(store, fit(store, [shard], settings), settings), settings)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from lvad_ops.methods.deviation import DeviationScale, directions
+from lvad_ops.methods.quality import FAULTS
 
 # Wide enough that a few similar shots of one scene do not make the known images look tight.
 NEIGHBOURS = 20
@@ -18,6 +19,8 @@ FAMILIAR_SHARE = 0.95
 # with that held between these deviations. The first ignores the slightest changes on a production
 # line. The second keeps strangers among the known images from making everything familiar.
 FAMILIAR_DEVIATIONS = (1.5, 3.0)
+# The least novelty of a picture that is dark, bright, blurry or blank beside the known ones.
+FAULTY_DEVIATIONS = 4.0
 # Drift that stops a pipeline must be surer than drift that is reported,
 LARGE_FALSE_ALARM_RATE = 0.001
 # and more than a few images, which the other checks deal with one by one.
@@ -35,10 +38,16 @@ class Shift:
     p_value: float
 
 
-def compare(known: NDArray[np.float32], new: NDArray[np.float32], suspect: int = 0) -> Shift:
+def compare(
+    known: NDArray[np.float32],
+    new: NDArray[np.float32],
+    suspect: int = 0,
+    measures: Mapping[str, Sequence[float]] | None = None,
+) -> Shift:
     """Of features (n, width). There must be at least two known images, and a new one.
 
     The last `suspect` known images are ranked with the rest, but make no other look familiar.
+    `measures` has each quality measure of the known images and then of the new.
     """
     trusted = max(len(known) - suspect, 2)
     points = directions(np.concatenate([known, new])).astype(np.float64)
@@ -48,6 +57,12 @@ def compare(known: NDArray[np.float32], new: NDArray[np.float32], suspect: int =
     nearest = min(NEIGHBOURS, trusted // 2)
     similarity = np.partition(cosines, -nearest)[:, -nearest:].mean(axis=1)
     novelty = DeviationScale.fit(similarity[: len(known)]).deviations(similarity)
+    # Features are trained to overlook blur and exposure, so a batch of bad pictures hardly moves.
+    if measures is not None:
+        for fault in FAULTS.values():
+            values = np.array(measures[fault.measure])
+            faulty = values < fault.limit(values[: len(known)])
+            novelty[faulty] = novelty[faulty].clip(FAULTY_DEVIATIONS)
 
     usual = np.quantile(novelty[: len(known)], FAMILIAR_SHARE, method="higher")
     unfamiliar = novelty > np.clip(usual, *FAMILIAR_DEVIATIONS)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 
 from lvad_ops.methods import drift
-from lvad_ops.methods.defaults import MIN_TO_JUDGE
+from lvad_ops.methods.defaults import MEASURES, MIN_TO_JUDGE
 from lvad_ops.progress import Progress
 from lvad_ops.settings import COPY_ISSUES
 from lvad_ops.store.audit import ClassDrift, Drift, Report, Verdict
@@ -119,14 +119,19 @@ def _find_arrivals(db: Workspace) -> int:
 
 def _test(db: Workspace, features: FeatureCache) -> list[_Tested]:
     _line_up_samples(db, features)
+    measures = ", ".join(f"{name}: list({name} ORDER BY position)" for name in MEASURES)
     groups = list(
-        db.rows("""
+        db.rows(
+            f"""
             SELECT label, pooled, min(position) AS start, count(*) FILTER (NOT is_new) AS known,
-                   count(*) FILTER (suspect) AS suspect,
-                   count(*) FILTER (is_new) AS new, max(among) FILTER (is_new) AS arrivals
-            FROM sampled GROUP BY ALL HAVING known >= $least AND new > 0 ORDER BY start
-        """, least=MIN_TO_JUDGE)
-    )  # fmt: skip
+                   count(*) FILTER (suspect) AS suspect, count(*) FILTER (is_new) AS new,
+                   max(among) FILTER (is_new) AS arrivals, {measures}
+            FROM sampled JOIN cached USING (part, "row")
+            GROUP BY ALL HAVING known >= $least AND new > 0 ORDER BY start
+            """,
+            least=MIN_TO_JUDGE,
+        )
+    )
     progress, tested, novelty = Progress("Testing for drift", len(groups)), [], []
     with features.gather(db, "sampled") as vectors:
         for group in groups:
@@ -135,6 +140,7 @@ def _test(db: Workspace, features: FeatureCache) -> list[_Tested]:
                 vectors.read(group["start"], group["known"]),
                 vectors.read(first_new, group["new"]),
                 group["suspect"],
+                {name: group[name] for name in MEASURES},
             )
             tested.append(_Tested(group["label"], group["pooled"], group["arrivals"], shift))
             positions = range(first_new, first_new + group["new"])

@@ -4,6 +4,7 @@ import shutil
 
 import pyarrow.parquet as pq
 import pytest
+from PIL.ImageFilter import GaussianBlur
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
@@ -11,7 +12,7 @@ from lvad_ops.settings import GateSettings
 from lvad_ops.stages import review
 from lvad_ops.stages.gate import gate
 from lvad_ops.store.audit import Report
-from tests.pictures import blue, green, many, put, red
+from tests.pictures import blue, green, many, put, red, scene
 
 
 def later(kind):
@@ -84,6 +85,15 @@ def test_a_large_bad_batch_stays_out_until_it_is_accepted(audit, store, source, 
     assert (after.summary.drift.arrivals, after.verdict.accepted) == (0, True)
     with pytest.raises(InputError, match="not refused any drift"):
         review.accept_drift(store, after.step, "ana")
+
+
+def test_a_blurred_batch_is_drift_though_it_outnumbers_the_sharp_images(audit, source):
+    audit(put(source, many("", scene, 30)))
+
+    result = audit(put(source, many("new", lambda n: scene(99 + n).filter(GaussianBlur(1.5)), 50)))
+
+    assert result.summary.drift.effect > 0.9
+    assert not result.verdict.accepted
 
 
 def test_removing_the_batch_also_clears_the_gate(audit, store, source):
