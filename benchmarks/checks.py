@@ -12,7 +12,8 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks import datasets, tables
 from benchmarks.defects import command
-from lvad_ops.methods import drift
+from lvad_ops.images.decode import decode
+from lvad_ops.methods import drift, quality
 from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE
 from lvad_ops.settings import CheckSettings
 
@@ -80,14 +81,20 @@ class Bench:
         tables.header("Set", "Same class: test", "Gate", "A fifth from another: test", "Gate")
         for name in ("imagenette", "cifar10", "cats_vs_dogs"):
             vectors, labels = datasets.features(self.data / name)
+            measured = pd.DataFrame(
+                quality.measure(decode(path.read_bytes(), side=quality.SIDE).image)
+                for path in sorted((self.data / name).glob("*/*"))
+            )
             fired = np.zeros(4, int)
             for _ in range(100):
                 own, other = (
-                    self.rng.permutation(vectors[labels == label])
+                    self.rng.permutation(np.flatnonzero(labels == label))
                     for label in self.rng.permutation(labels.max() + 1)[:2]
                 )
+                known = own[200:600]
                 for column, new in ((0, own[:200]), (2, np.r_[own[:160], other[:40]])):
-                    shift = drift.compare(own[200:600], new)
+                    measures = measured.iloc[np.r_[known, new]].to_dict("list")
+                    shift = drift.compare(vectors[known], vectors[new], measures=measures)
                     fired[column : column + 2] += (
                         shift.p_value < DRIFT_FALSE_ALARM_RATE,
                         drift.is_large(shift.excess, 200, shift.p_value, CheckSettings().max_drift),
