@@ -96,7 +96,9 @@ class AuditResult:
             {
                 "Layout": wording.layout(summary),
                 "Images": f"{summary.images:,} ({summary.embedded:,} embedded in this run)",
-                "Bit depth": f"{summary.bit_depth} for deep images" if summary.bit_depth else None,
+                "Bit depth": f"{summary.bit_depth} bits in use in deeper files"
+                if summary.bit_depth
+                else None,
                 "Flagged": f"{summary.flagged:,} ({summary.flagged / summary.images:.1%})",
                 "Issues": wording.issue_counts(summary),
                 "Unreadable": f"{summary.unreadable:,}",

@@ -119,7 +119,8 @@ def accept(
         as_json,
         {"name": run.name, "arrivals": drift.arrivals, "accepted": verdict.accepted},
         f"Accepted the {drift.arrivals:,} new images that {run.name} had at "
-        f"{run.started:%Y-%m-%d %H:%M} UTC.",
+        f"{run.started:%Y-%m-%d %H:%M} UTC. They are the baseline now; only `review remove` takes "
+        "them out again.",
     )
     terminal.refuse(verdict.breaches, "On other grounds, the gate still")
 

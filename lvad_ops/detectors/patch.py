@@ -11,7 +11,7 @@ import torch
 from sklearn.utils import gen_batches
 from torch import Tensor
 
-from lvad_ops.detectors import scorer
+from lvad_ops.detectors import presence, scorer
 from lvad_ops.detectors.judge import CONTEXT, Judge, describe, train_judge
 from lvad_ops.detectors.patch_features import PatchFeatures
 from lvad_ops.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
@@ -44,13 +44,16 @@ class PatchScorer(Scorer):
         self._features = PatchFeatures(architecture, part_of(state, "features"))
         on_device = {key: value.to(best_device()) for key, value in state.items()}
         self._memory = PatchMemory(part_of(on_device, "memory"))
+        self._presence = part_of(on_device, "presence")
         self._judge = Judge(len(state["judge.centre"])).to(best_device())
         self._judge.load_state_dict(part_of(state, "judge"))
 
     def score_batch(self, frames: Images) -> tuple[Tensor, Tensor]:
         patches = self._features(frames)
         heat = self._judge(describe(self._memory, patches.flatten(0, 2)))
-        return _image_scores(heat.view(len(frames), -1)), heat.view(patches.shape[:3])
+        scores = _image_scores(heat.view(len(frames), -1))
+        absence = presence.penalty(self._presence, patches.mean(dim=(1, 2)))
+        return scores + absence, heat.view(patches.shape[:3])
 
     @classmethod
     def train(
@@ -84,7 +87,10 @@ class PatchScorer(Scorer):
         if reached >= _SCREENED or not saved["trusted"].all():
             memory, judge, losses = _fit(patches, saved["trusted"], settings)
         weights = features.weights.state_dict()
-        return nest(features=weights, memory=memory.state, judge=judge.state_dict()), losses
+        means = torch.stack([image.float().mean(dim=0) for image in good[: len(frames)]])
+        whole = presence.fit(means[saved["trusted"]])
+        parts = {"memory": memory.state, "judge": judge.state_dict(), "presence": whole}
+        return nest(features=weights, **parts), losses
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,8 @@ def large_drift(found: Drift | None, name: str) -> str | None:
         return None
     return (
         f"{drift(found).replace('Large', 'Drift is large', 1)} The limit is {found.limit:.0%}. "
-        f"If these images belong, run: lvad-ops accept --name {name}"
+        f"If these images belong, run `lvad-ops accept --name {name}`. If not, delete them, or run "
+        f"`lvad-ops review remove --arrived --name {name}`."
     )
 
 

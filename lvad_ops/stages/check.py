@@ -28,6 +28,7 @@ def check(store: Store, scores: Scores, settings: CheckSettings) -> Checks:
         Decisions(store, run.name).load(db, scan.decisions)
         _find_issues(db, features, settings)
         drift = find_drift(db, store, run, features, settings.max_drift)
+        db.run("DELETE FROM found WHERE issue IN $ignored::VARCHAR[]", ignored=settings.ignore)
         previous = changes.mark_new_findings(db, store, run)
         db.run("""
             CREATE TABLE judged AS

@@ -11,7 +11,7 @@ from lvad_ops.methods.defaults import MEASURES, MIN_TO_JUDGE
 from lvad_ops.progress import Progress
 from lvad_ops.settings import COPY_ISSUES
 from lvad_ops.store.audit import ClassDrift, Drift, Report, Verdict
-from lvad_ops.store.checks import AUDIT_RESULTS, Checks
+from lvad_ops.store.checks import AUDIT_RESULTS, FOUND, Checks
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.records import Run
 from lvad_ops.store.store import Store
@@ -64,6 +64,8 @@ def find_drift(
     large = bool(swamped) or drift.is_large(excess, count, p_value, limit)
     unsettled = not large and _refused_batch_remains(db, store, run, summary)
     found = {"p_value": p_value, "effect": excess / count, "classes": swamped}
+    if large or unsettled:
+        _restore_findings(db, store, baseline)
     return summary.model_copy(update={**found, "large": large or unsettled, "unsettled": unsettled})
 
 
@@ -95,6 +97,28 @@ def _refused_batch_remains(db: Workspace, store: Store, run: Run, now: Drift) ->
         effect=was.effect,
     )
     return bool(remaining and remaining > 0.5)
+
+
+def _restore_findings(db: Workspace, store: Store, baseline: Checks) -> None:
+    """Judge known images as before: a refused batch must neither excuse nor accuse them."""
+    db.load_file("found_before", FOUND, store.folder, baseline.found)
+    db.run("""
+        CREATE TABLE as_before AS
+        SELECT s.path, b.path AS old_path FROM scored s JOIN (
+            SELECT content_id, label, min(path) AS path FROM baseline
+            WHERE status = 'ok' GROUP BY ALL
+        ) b ON s.content_id = b.content_id AND s.label IS NOT DISTINCT FROM b.label
+        WHERE s.status = 'ok'
+    """)
+    # Those about copies, which a label finding with no suggestion also is, compare no populations.
+    relative = "duplicate_of IS NULL AND (issue <> 'label' OR suggested_label IS NOT NULL)"
+    db.run(f"DELETE FROM found WHERE {relative} AND path IN (SELECT path FROM as_before)")
+    db.run(f"""
+        INSERT INTO found BY NAME
+        SELECT f.* REPLACE (a.path AS path)
+        FROM found_before f JOIN as_before a ON old_path = f.path
+        WHERE {relative} AND NOT EXISTS (FROM found n WHERE n.path = a.path AND n.issue = f.issue)
+    """)
 
 
 def _find_arrivals(db: Workspace) -> int:

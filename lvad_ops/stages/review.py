@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
+
+import pyarrow as pa
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder, printable, shown
@@ -16,6 +19,8 @@ from lvad_ops.store.checks import Checks
 from lvad_ops.store.decisions import Action, Decision, Decisions, Target
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
+
+_NAMED = pa.schema({"given": "string", "name": "string", "nth": "int8"})
 
 
 @dataclass(frozen=True)
@@ -73,20 +78,29 @@ def export(store: Store, checks: Checks, folder: Folder) -> dict[str, int]:
     return {"clean": clean, "held_back": sound - clean, "findings": findings}
 
 
+def _spellings(path: str, source: str) -> list[str]:
+    """As the results have it, as a manifest from Windows does, and as a shell completes it."""
+    forms = (path, path.replace("\\", "/"), os.path.realpath(path))
+    return [printable(f).removeprefix(f"{source}/").removeprefix("./").rstrip("/") for f in forms]
+
+
 def _targets(db: Workspace, choice: Choice, source: str) -> list[Target]:
-    paths = [printable(path).removeprefix(f"{source}/").removeprefix("./") for path in choice.paths]
-    db.run(
-        "CREATE TABLE named AS SELECT rtrim(unnest($paths::VARCHAR[]), '/') AS name", paths=paths
+    spellings = (
+        {"given": printable(path), "name": name, "nth": nth}
+        for path in choice.paths
+        for nth, name in enumerate(_spellings(path, source))
     )
+    db.load_rows("named", _NAMED, spellings)
     db.run("""
         CREATE TABLE matched AS
         WITH places AS (
             SELECT path, string_split(path, '/') AS parts, unnest(range(1, len(parts) + 1)) AS depth
             FROM results WHERE content_id IS NOT NULL
         )
-        SELECT path, name FROM places JOIN named ON name = array_to_string(parts[:depth], '/')
+        SELECT path, given FROM places JOIN named ON name = array_to_string(parts[:depth], '/')
+        QUALIFY nth = min(nth) OVER (PARTITION BY given)
     """)
-    if unknown := db.value("SELECT min(name) FROM named ANTI JOIN matched USING (name)"):
+    if unknown := db.value("SELECT min(given) FROM named ANTI JOIN matched USING (given)"):
         raise InputError(
             f"The last audit has no image at {unknown}. Give paths as its results do, "
             f"relative to {source}."
@@ -103,7 +117,7 @@ def _targets(db: Workspace, choice: Choice, source: str) -> list[Target]:
               WHERE duplicate_of IN (SELECT path FROM findings WHERE issue = 'label')
           ))
         """,
-        everywhere=not paths,
+        everywhere=not choice.paths,
         issue=choice.issue,
         arrived=choice.arrived,
         sweeps_copies=choice.issue in COPY_ISSUES,

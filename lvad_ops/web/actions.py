@@ -87,6 +87,13 @@ def accept(checks: ChecksDep, store: StoreDep, visitor: VisitorDep) -> dict[str,
     return {"accepted": review.accept_drift(store, checks, visitor.name).accepted}
 
 
+@router.post(RUN + "/reject", dependencies=[Depends(editable_run), Depends(editable_data_set)])
+def reject(checks: ChecksDep, store: StoreDep, visitor: VisitorDep) -> dict[str, Any]:
+    """Remove every image that came after the last accepted audit."""
+    made = review.decide(store, checks, "remove", review.Choice(arrived=True), visitor.name)
+    return {"number": made.number}
+
+
 @router.post("/datasets/{name}/undo")
 def undo(undoing: Undoing, decisions: DecisionsDep, visitor: VisitorDep) -> dict[str, Any]:
     return {"text": wording.decision(decisions.undo(visitor.name, undoing.number))}

@@ -41,6 +41,11 @@ def test_defects_are_flagged_and_good_parts_mostly_not(detector):
     assert all(flag for defect in DEFECTS for flag in flagged(defect, range(200, 203)))
 
 
+@pytest.mark.parametrize("colour", ["black", "grey", "white", (35, 45, 60)])
+def test_a_dead_camera_or_a_missing_part_is_flagged(detector, colour):
+    assert detector.inspect(encoded(Image.new("RGB", (SIDE, 2 * SIDE), colour))).flagged
+
+
 @pytest.mark.parametrize("stored_sideways", [False, True])
 def test_the_heatmap_lies_on_a_defect_at_the_edge_of_a_tall_image(detector, stored_sideways):
     image = Image.fromarray(tall(300)).resize((768, 1536))

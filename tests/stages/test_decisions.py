@@ -181,6 +181,15 @@ def test_decisions_shape_the_next_training_set_without_another_audit(
     }
 
 
+def test_paths_may_be_spelt_as_on_windows_or_from_the_shell(audit, source, decide, monkeypatch):
+    audit(put(source, many("a/", red, 9)))
+    monkeypatch.chdir(source.parent)
+
+    made = decide("keep", "a\\001.png", "source/a/002.png", "./a/003.png")
+
+    assert [target.path for target in made.targets] == ["a/001.png", "a/002.png", "a/003.png"]
+
+
 def test_a_path_that_matches_nothing_decides_nothing(audit, store, source, decide):
     audit(put(source, many("", red, 9)))
 

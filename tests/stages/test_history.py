@@ -96,6 +96,15 @@ def test_a_blurred_batch_is_drift_though_it_outnumbers_the_sharp_images(audit, s
     assert not result.verdict.accepted
 
 
+def test_a_refused_batch_neither_excuses_nor_accuses_known_images(audit, source):
+    audit(put(source, many("", red, 20) | {"odd.png": blue(77)}))
+
+    result = audit(put(source, many("new", blue, 90)))
+
+    assert result.flagged == {"odd.png"}
+    assert (result.summary.clean, result.summary.changes.resolved_findings) == (20, 0)
+
+
 def test_removing_the_batch_also_clears_the_gate(audit, store, source):
     audit(put(source, many("", red, 30)))
     refused = audit(put(source, many("new", blue, 40)))

@@ -81,7 +81,7 @@ def test_every_route_needs_a_login_and_every_write_the_right_and_the_header(
 ):
     routes = list(every_route(filled))
     anonymous = httpx.Client(base_url=f"{airflow.url}/", trust_env=False, timeout=120)
-    assert sum(method == "post" for method, _ in routes) == 4
+    assert sum(method == "post" for method, _ in routes) == 5
 
     for method, url in routes:
         assert anonymous.request(method, url, headers=WRITE).status_code == 401, url
@@ -216,7 +216,10 @@ def test_a_rollback_does_not_override_a_change_that_its_page_had_not_seen(editor
     assert "rollback by eddy" in get(editor, "models/parts")
 
 
-def test_a_drifted_batch_can_be_accepted(editor, filled):
+def test_a_drifted_batch_can_be_removed_or_accepted(editor, filled):
+    removal = post(editor, f"{filled.drifted}/reject").json()
+    assert get(editor, filled.drifted).count("removed by eddy") == 15
+    post(editor, "datasets/photos/undo", **removal).raise_for_status()
     assert "Accept the batch" in get(editor, filled.drifted)
 
     assert post(editor, f"{filled.drifted}/accept").json() == {"accepted": True}
