@@ -97,7 +97,7 @@ def test_a_blurred_batch_is_drift_though_it_outnumbers_the_sharp_images(audit, s
 
 
 def test_a_refused_batch_neither_excuses_nor_accuses_known_images(audit, source):
-    audit(put(source, many("", red, 20) | {"odd.png": blue(77)}))
+    audit(put(source, many("", red, 20) | {"odd.png": blue(777)}))
 
     result = audit(put(source, many("new", blue, 90)))
 
