@@ -17,9 +17,11 @@ from lvad_ops.store.retrain import Evaluation, Promotion
 from lvad_ops.store.store import Store
 from lvad_ops.web.access import Visitor
 
-STALLED = timedelta(hours=12)
+HOURS_TO_STALL = 12
 
-State = Literal["passed", "promoted", "not live", "refused", "failed", "skipped", "unfinished"]
+State = Literal[
+    "passed", "promoted", "not live", "refused", "failed", "skipped", "unfinished", "stalled"
+]
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,7 @@ class Outcome:
 
     @property
     def needs_attention(self) -> bool:
-        # A task that is killed records nothing.
-        stalled = self.state == "unfinished" and datetime.now(UTC) - self.run.started > STALLED
-        return stalled or self.state in ("refused", "failed")
+        return self.state in ("refused", "failed", "stalled")
 
 
 def outcome_of(store: Store, run: Run) -> Outcome:
@@ -80,6 +80,9 @@ def last_attempt(store: Store, visitor: Visitor, name: str, pipeline: Pipeline) 
 
 def _stopped(store: Store, run: Run) -> tuple[State, list[str]]:
     stop = store.latest(run.location, Stop)
+    if stop is None and datetime.now(UTC) - run.started > timedelta(hours=HOURS_TO_STALL):
+        # A task that is killed records nothing.
+        return "stalled", [f"It has not reached its gate in {HOURS_TO_STALL} hours."]
     if stop is None:
         return "unfinished", []
     if stop.skipped:
