@@ -5,6 +5,8 @@ from hypothesis import settings
 
 # Tests run in two processes. Idle threads that spin would take the other's core.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# Without it, one of scikit-learn's estimator checks skips.
+os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
