@@ -58,7 +58,7 @@ def test_conditional_samples_meet_both_conditions_and_stay_in_place(parts, given
     assert given_thresholds in ({}, {"t1": made.t1, "t2": made.t2})
     assert made == cutpaste.conditional(parts, 60, 0, **given_thresholds)
     for s in made.samples:
-        pair = (cutpaste.small_grey(Image.fromarray(parts[i])) for i in (s.target, s.donor))
+        pair = (cutpaste._small_grey(Image.fromarray(parts[i])) for i in (s.target, s.donor))
         expected = parts[s.target].copy()
         box = np.s_[s.top : s.top + s.height, s.left : s.left + s.width]
         expected[box] = parts[s.donor][box]

@@ -24,7 +24,7 @@ def start(store, run_id):
 
 def commit(store, run, report):
     location = store.new_step(run.location, Verdict)
-    return store.commit(Verdict(location=location, report=report, breaches=[]))
+    return store.commit(Verdict(location=location, report=report, over_limits=[]))
 
 
 def test_a_write_that_fails_leaves_nothing(folder):
