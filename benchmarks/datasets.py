@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from lvad_ops.concurrency import threaded_map, usable_cores
+from lvad_ops.concurrency import threaded_map
+from lvad_ops.cores import usable_cores
 from lvad_ops.images.decode import decode
 from lvad_ops.settings import FeatureSettings
 from lvad_ops.stages.plan import cache_key

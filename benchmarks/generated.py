@@ -11,7 +11,6 @@ from lvad_ops.methods.copies import SIGNATURE_BYTES
 from lvad_ops.methods.defaults import MEASURES
 from lvad_ops.settings import AuditSettings
 from lvad_ops.stages.check import check
-from lvad_ops.stages.extract import IMAGES_PER_PART
 from lvad_ops.stages.fit import fit
 from lvad_ops.stages.gate import gate
 from lvad_ops.stages.plan import cache_key, plan
@@ -44,8 +43,8 @@ def _fill_cache(cache: FeatureCache, ids: list[str], classes: int, width: int) -
     centres = rng.normal(size=(classes, width))
     # As many as a row group holds, so that compression gains no more than on photos.
     thumbnails = [_thumbnail(rng) for _ in range(128)]
-    for start in range(0, len(ids), IMAGES_PER_PART):
-        numbers = np.arange(start, min(start + IMAGES_PER_PART, len(ids)))
+    for start in range(0, len(ids), cache.images_per_part):
+        numbers = np.arange(start, min(start + cache.images_per_part, len(ids)))
         belongs = rng.random((len(numbers), 1)) > STRANGERS
         noise = rng.normal(size=(len(numbers), width))
         vectors = np.square((2 * belongs * centres[numbers % classes] + noise).clip(0), dtype="f4")

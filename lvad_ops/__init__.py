@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lvad_ops.operators.assets import model_asset as model_asset
     from lvad_ops.settings import AuditSettings as AuditSettings
     from lvad_ops.settings import InspectSettings as InspectSettings
+    from lvad_ops.settings import Placement as Placement
     from lvad_ops.settings import RetrainSettings as RetrainSettings
 
 _EXPORTS = {
@@ -25,6 +26,7 @@ _EXPORTS = {
     "DefectDetector": "lvad_ops.detectors.detector",
     "AuditSettings": "lvad_ops.settings",
     "InspectSettings": "lvad_ops.settings",
+    "Placement": "lvad_ops.settings",
     "RetrainSettings": "lvad_ops.settings",
     "audit_dag": "lvad_ops.factories",
     "inspect_dag": "lvad_ops.factories",

@@ -8,18 +8,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
-import joblib
-
 T = TypeVar("T")
 R = TypeVar("R")
 
 # Reads from object storage wait on the network, so they need more threads than there are cores.
 READ_THREADS = 8
-
-
-def usable_cores() -> int:
-    """Physical cores that this process may use, within its affinity mask and container limit."""
-    return int(joblib.cpu_count(only_physical_cores=True))
 
 
 def threaded_map(

@@ -9,6 +9,16 @@ class InputError(LvadOpsError):
     """Something that the user gave cannot be used. A retry would fail the same way."""
 
 
+class Pruned(InputError):
+    """A file of an old run is no longer in the store."""
+
+    def __init__(self, location: str) -> None:
+        super().__init__(
+            f"{location} is no longer in the store, as old runs are pruned. To make it again, "
+            "clear the run from its first task."
+        )
+
+
 class Unavailable(LvadOpsError):
     """Storage or the network failed. A retry may succeed."""
 

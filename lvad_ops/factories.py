@@ -17,10 +17,12 @@ from lvad_ops.operators.assets import (
     inspected_asset,
     model_asset,
 )
-from lvad_ops.operators.base import Location, as_text, is_fixed
+from lvad_ops.operators.base import as_text, is_fixed
+from lvad_ops.operators.connections import Location
 from lvad_ops.settings import (
     AuditSettings,
     InspectSettings,
+    Placement,
     RetrainSettings,
     check_name,
     default_name,
@@ -28,6 +30,7 @@ from lvad_ops.settings import (
 
 # Stands for a pipeline's own schedule, because None means "only when triggered by hand".
 ON_EVENTS: Any = object()
+_ANYWHERE = Placement()
 
 _APPROVAL_TEXT = """
 {% set facts = ti.xcom_pull(task_ids="evaluate") %}
@@ -52,12 +55,14 @@ def audit_dag(
     store: Location | None = None,
     store_conn_id: str | None = None,
     max_parallel_shards: int = 4,
+    heavy: Placement = _ANYWHERE,
     **dag_arguments: Any,
 ) -> DAG:
     """A DAG that audits `source`, and updates `audited_asset(name)` when the gate allows.
 
     :param name: identifies the data set. Defaults to one derived from `source`.
-    :param max_parallel_shards: extraction tasks at once. Each uses all its worker's cores.
+    :param max_parallel_shards: extraction tasks at once.
+    :param heavy: where they run.
     :param dag_arguments: passed on to `DAG`.
     """
     name = _name_for(source, name)
@@ -79,6 +84,7 @@ def audit_dag(
             task_id="extract",
             source_conn_id=source_conn_id,
             max_active_tis_per_dag=max_parallel_shards,
+            **heavy.task_arguments(),
             **where,
         ).expand(shard=plan.output)
         fit = operators.FitLVADOperator(
@@ -100,6 +106,7 @@ def audit_dag(
             outlets=[audited_asset(name)],
             **where,
         )
+        report >> operators.PruneStoreOperator(task_id="prune", **where)
     return dag
 
 
@@ -110,6 +117,7 @@ def retrain_dag(
     schedule: Any = ON_EVENTS,
     settings: RetrainSettings | None = None,
     approval: bool = False,
+    heavy: Placement = _ANYWHERE,
     source_conn_id: str | None = None,
     validation_conn_id: str | None = None,
     store: Location | None = None,
@@ -121,11 +129,13 @@ def retrain_dag(
     :param validation: a folder of `good/` and defects, for the gate to compare on.
     :param schedule: by default, after each accepted audit.
     :param approval: whether a candidate that passes the gate also waits for a person.
+    :param heavy: where training and evaluation run.
     :param dag_arguments: passed on to `DAG`.
     """
     schedule = audited_asset(name) if schedule is ON_EVENTS else schedule
     where = _where(store, store_conn_id)
     reading = {**where, "source_conn_id": source_conn_id}
+    placed = {**reading, **heavy.task_arguments()}
     with _dag("retrain", check_name(name), schedule, dag_arguments) as dag:
         select = operators.SelectImagesOperator(
             task_id="select",
@@ -137,9 +147,9 @@ def retrain_dag(
             **where,
         )
         paste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output, **reading)
-        train = operators.TrainClassifierOperator(task_id="train", samples=paste.output, **reading)
+        train = operators.TrainClassifierOperator(task_id="train", samples=paste.output, **placed)
         evaluate = operators.EvaluateModelOperator(
-            task_id="evaluate", model=train.output, validation_conn_id=validation_conn_id, **reading
+            task_id="evaluate", model=train.output, validation_conn_id=validation_conn_id, **placed
         )
         promote = operators.PromoteModelOperator(
             task_id="promote", evaluation=evaluate.output, outlets=[model_asset(name)], **where
@@ -158,6 +168,7 @@ def inspect_dag(
     schedule: Any = ON_EVENTS,
     poll_seconds: float = DEFAULT_POLL_SECONDS,
     settings: InspectSettings | None = None,
+    heavy: Placement = _ANYWHERE,
     source_conn_id: str | None = None,
     store: Location | None = None,
     store_conn_id: str | None = None,
@@ -167,6 +178,7 @@ def inspect_dag(
 
     :param schedule: by default, when the files in `source` change or a model is promoted.
     :param poll_seconds: how often the default schedule lists `source`.
+    :param heavy: where the model runs.
     :param dag_arguments: passed on to `DAG`.
     """
     if schedule is ON_EVENTS:
@@ -183,7 +195,9 @@ def inspect_dag(
             settings=settings,
             **reading,
         )
-        inspect = operators.InspectImagesOperator(task_id="inspect", scan=scan.output, **reading)
+        inspect = operators.InspectImagesOperator(
+            task_id="inspect", scan=scan.output, **reading, **heavy.task_arguments()
+        )
         report = operators.InspectionReportOperator(
             task_id="report", results=inspect.output, settings=settings, **where
         )
@@ -194,6 +208,7 @@ def inspect_dag(
             outlets=[inspected_asset(name)],
             **where,
         )
+        report >> operators.PruneStoreOperator(task_id="prune", **where)
     return dag
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -68,10 +69,15 @@ class Folder:
     fs: fsspec.AbstractFileSystem
     root: str
     url: str
+    # The id of the Airflow connection that `fs` was made from.
+    connection: str | None = None
 
     @classmethod
     def at(
-        cls, location: str | os.PathLike[str], fs: fsspec.AbstractFileSystem | None = None
+        cls,
+        location: str | os.PathLike[str],
+        fs: fsspec.AbstractFileSystem | None = None,
+        connection: str | None = None,
     ) -> Folder:
         """The folder at a path or URL, on `fs` or else on the file system that its scheme names."""
         url = to_url(location)
@@ -81,7 +87,13 @@ class Folder:
             fs = fs or fsspec.core.url_to_fs(url)[0]
         except (ImportError, ValueError) as error:
             raise InputError(f"Cannot open {url}: {error}") from error
-        return cls(fs, fs._strip_protocol(url), url)
+        # Other machines write here too, so a remembered listing would soon be wrong.
+        fs.dircache.use_listings_cache = False
+        return cls(fs, fs._strip_protocol(url), url, connection)
+
+    def sibling(self, url: str) -> Folder:
+        """Another place on the same storage."""
+        return Folder.at(url, self.fs, self.connection)
 
     def __str__(self) -> str:
         return shown(self.url)
@@ -89,6 +101,10 @@ class Folder:
     @property
     def is_local(self) -> bool:
         return self.url.startswith("file://")
+
+    @property
+    def is_s3(self) -> bool:
+        return hasattr(self.fs, "call_s3")
 
     def full(self, path: str) -> str:
         """The name of `path` on the file system."""
@@ -99,7 +115,6 @@ class Folder:
         return self.full(path) if self.is_local else f"{self.url}/{path}"
 
     def exists(self, path: str = "") -> bool:
-        self.fs.invalidate_cache()
         try:
             # `fs.exists` would answer False for a network fault.
             self.retried(self.fs.info, self.full(path))
@@ -109,7 +124,6 @@ class Folder:
 
     def entries(self, path: str) -> list[dict[str, Any]]:
         """fsspec's details of what lies directly in `path`, with `name` cut to its last part."""
-        self.fs.invalidate_cache()
         folder = self.full(path)
         return [
             {**entry, "name": entry["name"].rstrip("/").rpartition("/")[2]}
@@ -126,10 +140,13 @@ class Folder:
             return []
 
     def read(self, path: str) -> bytes:
-        return bytes(self.retried(self.fs.cat_file, self.full(path)))
+        # Otherwise s3fs first asks for the size, which doubles the requests.
+        options = {"max_concurrency": 1} if self.is_s3 else {}
+        return bytes(self.retried(self.fs.cat_file, self.full(path), **options))
 
-    def open(self, path: str) -> IO[bytes]:
-        file: IO[bytes] = self.retried(self.fs.open, self.full(path), "rb")
+    def open(self, path: str, read_ahead: bool = True) -> IO[bytes]:
+        options = {} if read_ahead else {"cache_type": "none"}
+        file: IO[bytes] = self.retried(self.fs.open, self.full(path), "rb", **options)
         return file
 
     def write(self, path: str, data: bytes) -> None:
@@ -145,7 +162,8 @@ class Folder:
             else:
                 self.retried(self.fs.pipe_file, self.full(path), data, mode="create")
         except FileExistsError:
-            return False
+            # A request whose answer was lost is sent again, and then meets its own write.
+            return not self.is_local and self.read(path) == data
         return True
 
     @contextmanager
@@ -155,13 +173,15 @@ class Folder:
             with self._beside(path, publish=os.replace) as file:
                 yield file
         else:
-            with tempfile.NamedTemporaryFile() as file:
+            with _room_on(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as file:
                 yield file
                 file.flush()
                 self.retried(self.fs.put_file, file.name, self.full(path))
 
     def delete(self, path: str) -> None:
-        self.retried(self.fs.rm_file, self.full(path))
+        """A missing file is no error."""
+        with suppress(FileNotFoundError):
+            self.retried(self.fs.rm_file, self.full(path))
 
     def retried(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Call a storage operation, again after a fault, and raise `Unavailable` if it lasts."""
@@ -177,17 +197,33 @@ class Folder:
         except tenacity.RetryError as gave_up:
             cause = gave_up.last_attempt.exception()
             raise Unavailable(f"Storage at {self} failed {_ATTEMPTS} times: {cause}") from cause
+        except PermissionError as error:
+            if self.is_local:
+                raise
+            # From a bucket, this means expired or wrong credentials.
+            raise Unavailable(f"Storage at {self} refused access: {error}") from error
 
     @contextmanager
     def _beside(self, path: str, publish: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
         target = Path(self.full(path))
-        target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
         try:
-            with draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            publish(draft, target)
+            with _room_on(str(self)):
+                target.parent.mkdir(parents=True, exist_ok=True)
+                with draft.open("wb") as file:
+                    yield file
+                    file.flush()
+                    os.fsync(file.fileno())
+                publish(draft, target)
         finally:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _room_on(place: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Unavailable(f"The disk that holds {place} is full.") from error

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from lvad_ops.settings import RetentionSettings
+
 
 def get_provider_info() -> dict[str, Any]:
     return {
@@ -22,6 +24,21 @@ def get_provider_info() -> dict[str, Any]:
                         example="s3://bucket/lvad-ops",
                     ),
                     "store_conn_id": _option("Connection for the store.", example="aws_default"),
+                    "keep_whole_runs": _option(
+                        "The newest runs of each name and pipeline that keep their galleries and "
+                        f"working files. If empty, {RetentionSettings().keep_whole_runs}.",
+                        example="30",
+                    ),
+                    "delete_runs_after_days": _option(
+                        "Delete the results and reports of runs this old, unless a live model or "
+                        "the next audit needs them. Summaries stay. If empty, never.",
+                        example="90",
+                    ),
+                    "max_cores": _option(
+                        "Cores for all of one machine's tasks together. If empty, those that its "
+                        "container may use.",
+                        example="4",
+                    ),
                 },
             }
         },

@@ -6,7 +6,7 @@ import hashlib
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from slugify import slugify
@@ -126,3 +126,28 @@ class RetrainSettings(Settings):
 
 class InspectSettings(ScanSettings, GateSettings):
     """The settings of an inspection's steps."""
+
+
+class RetentionSettings(Settings):
+    keep_whole_runs: int = Field(14, ge=1)
+    """Of each name and pipeline. Older runs lose their galleries and working files."""
+    delete_runs_after_days: int | None = Field(None, ge=3, le=100_000)
+    """Other runs that are untouched for this long keep only their summaries. By default, never."""
+
+
+class WorkerSettings(Settings):
+    max_cores: int | None = Field(None, ge=1)
+    """For all of a machine's tasks together. By default, those that its container may use."""
+
+
+class Placement(Settings):
+    """Where the tasks that run a network go. Each is Airflow's task argument of that name."""
+
+    queue: str | None = None
+    pool: str | None = None
+    pool_slots: int | None = Field(None, ge=1)
+    executor: str | None = None
+    executor_config: dict[str, Any] | None = None
+
+    def task_arguments(self) -> dict[str, Any]:
+        return {name: value for name, value in self if value is not None}

@@ -59,7 +59,7 @@ def run_audit(store, source, settings, name="set", origin=ORIGIN, meanwhile=lamb
     scanned = scan(store, store.start_run(name, "audit", origin), source, settings)
     planned = plan(store, scanned, settings)
     meanwhile(store, planned)
-    source = Folder.at(scanned.source, source.fs)
+    source = source.sibling(scanned.source)
     shards = [extract(store, planned, shard, source) for shard in range(planned.shards)]
     checks = check(store, score(store, fit(store, shards, settings), settings), settings)
     return judged(store, scanned, checks, report(store, checks, settings), settings)

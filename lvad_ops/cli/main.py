@@ -5,6 +5,7 @@ import typer
 from lvad_ops.cli.audit import audit
 from lvad_ops.cli.demo import demo
 from lvad_ops.cli.inspect import inspect
+from lvad_ops.cli.prune import prune
 from lvad_ops.cli.review import accept, export, review
 from lvad_ops.cli.train import train
 from lvad_ops.cli.up import up
@@ -17,6 +18,6 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (audit, train, inspect, versions, rollback, accept, export, up, demo):
+for command in (audit, train, inspect, versions, rollback, accept, export, prune, up, demo):
     app.command()(command)
 app.add_typer(review, name="review")

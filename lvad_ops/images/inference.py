@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from lvad_ops.concurrency import batched, threaded_map, usable_cores
+from lvad_ops.concurrency import batched, threaded_map
+from lvad_ops.cores import usable_cores
 from lvad_ops.images.hardware import best_device, torch_threads
 
 T = TypeVar("T")

@@ -12,6 +12,7 @@ from typing import Any, Literal
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import OUTPUT_MARKER, Folder, printable
+from lvad_ops.walking import walk
 
 MAX_FILE_BYTES = 2**31
 IMAGE_SUFFIXES = frozenset({
@@ -45,7 +46,7 @@ def list_files(source: Folder) -> Iterator[Found]:
     if source.is_local:
         yield from _walk_disk(Path(source.root), "", (Path(source.root),), source)
     else:
-        yield from _walk_objects(source, "")
+        yield from _walk_objects(source)
 
 
 def look_up(folder: Folder, path: str) -> Found:
@@ -65,16 +66,14 @@ def look_up(folder: Folder, path: str) -> Found:
     return replace(found, path=path)
 
 
-def _walk_objects(source: Folder, folder: str) -> Iterator[Found]:
-    entries = source.entries(folder)
-    if any(entry["name"] == OUTPUT_MARKER for entry in entries):
-        return
-    for entry in entries:
-        path = f"{folder}/{entry['name']}" if folder else entry["name"]
-        if entry["type"] == "directory":
-            yield from _walk_objects(source, path)
-        else:
-            yield _object(path, entry)
+def _walk_objects(source: Folder) -> Iterator[Found]:
+    # A marker sorts before all that the product writes beside it.
+    own_output: tuple[str, ...] = ()
+    for file in walk(source):
+        if file.name == OUTPUT_MARKER:
+            own_output += (file.path.removesuffix(OUTPUT_MARKER),)
+        if not file.path.startswith(own_output):
+            yield _object(file.path, file.details)
 
 
 def _walk_disk(

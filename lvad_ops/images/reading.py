@@ -6,6 +6,7 @@ import hashlib
 
 from lvad_ops.errors import Unavailable, UnreadableImage
 from lvad_ops.folder import Folder
+from lvad_ops.walking import walk
 
 
 def content_id(data: bytes) -> str:
@@ -18,13 +19,10 @@ def read_image(source: Folder, path: str, expected_id: str | None = None) -> byt
         data = source.read(path)
     except (FileNotFoundError, NotADirectoryError) as error:
         # A lost mount looks like a great many deleted files.
-        if not source.names(""):
+        if not (source.names("") if source.is_local else next(walk(source), None)):
             raise Unavailable(f"The folder {source} has disappeared or been emptied.") from error
         raise UnreadableImage("deleted during the run") from error
     except PermissionError as error:
-        # From a bucket, this means expired or wrong credentials.
-        if not source.is_local:
-            raise Unavailable(f"Storage at {source} refused access: {error}") from error
         raise UnreadableImage("permission denied") from error
     if expected_id is not None and content_id(data) != expected_id:
         raise UnreadableImage("changed during the run")

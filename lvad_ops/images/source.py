@@ -33,7 +33,7 @@ def open_source(place: Folder, open_folder: Opener = Folder.at) -> Source:
 
     url, name = manifest.images_root(place)
     same_storage = url.partition("://")[0] == place.url.partition("://")[0]
-    folder = Folder.at(url, place.fs) if same_storage else open_folder(url)
+    folder = place.sibling(url) if same_storage else open_folder(url)
 
     def look_up(entry: manifest.Entry) -> listing.Found:
         found = listing.look_up(folder, entry.name[len(name) + 1 :])

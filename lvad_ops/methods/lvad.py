@@ -28,6 +28,8 @@ from lvad_ops.methods.neighbourhood import Neighbourhood
 from lvad_ops.methods.shells import Floats, Shells
 
 FORMAT = 1
+# Raise it when the same rows would give another model, so that audits fit theirs again.
+REVISION = 1
 POINTS_PER_CLUSTER = 10
 # The share of points, by affinity, that define what is normal. The rest may all be anomalies.
 CORE_SHARE = 0.7

@@ -17,6 +17,7 @@ from lvad_ops.operators.inspection import (
     InspectionGateOperator,
     InspectionReportOperator,
 )
+from lvad_ops.operators.retention import PruneStoreOperator
 from lvad_ops.operators.retrain import (
     CutPasteOperator,
     EvaluateModelOperator,
@@ -38,6 +39,7 @@ __all__ = [
     "InspectionReportOperator",
     "PlanShardsOperator",
     "PromoteModelOperator",
+    "PruneStoreOperator",
     "ScanImagesOperator",
     "ScoreLVADOperator",
     "SelectImagesOperator",

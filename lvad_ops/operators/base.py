@@ -7,14 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import Asset, BaseOperator, XComArg, conf
+from airflow.sdk import Asset, BaseOperator, XComArg
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
-from airflow.sdk.io import get_fs
 
+from lvad_ops.cores import sharing_cores
 from lvad_ops.errors import InputError, LvadOpsError, NothingToDo
 from lvad_ops.folder import Folder, printable, to_url
+from lvad_ops.operators.connections import Location, configured, configured_store, open_folder
 from lvad_ops.operators.monitoring import ImagesLink
-from lvad_ops.store.records import Origin, Run, Step, Stop
+from lvad_ops.settings import WorkerSettings
+from lvad_ops.store.records import Origin, Run, Step, Stop, run_location_of
 from lvad_ops.store.store import Store
 
 if TYPE_CHECKING:
@@ -24,28 +26,6 @@ if TYPE_CHECKING:
 Output = dict[str, Any]
 # Another operator's `.output`, which Airflow turns into its Output before the task runs.
 Upstream = XComArg | Mapping[str, Any]
-Location = str | os.PathLike[str]
-
-
-def open_folder(location: Location, conn_id: str | None) -> Folder:
-    """Without a connection, the file system finds its credentials in its own usual way."""
-    url = to_url(location)
-    if conn_id is None or url.startswith("file://"):
-        return Folder.at(url)
-    try:
-        return Folder.at(url, get_fs(url.partition("://")[0], conn_id))
-    except ValueError as error:
-        raise InputError(
-            f"Cannot open {url}: {error}. Install Airflow's provider for it."
-        ) from error
-
-
-def configured_store(conn_id: str | None = None) -> Store:
-    """The one that `[lvad_ops]` names."""
-    conn_id = conn_id or conf.get("lvad_ops", "store_conn_id", fallback=None)
-    home = os.environ.get("AIRFLOW_HOME", "~/airflow")
-    location = conf.get("lvad_ops", "store", fallback=None) or f"{home}/lvad-ops"
-    return Store(open_folder(location, conn_id or None))
 
 
 def as_text(location: Any) -> Any:
@@ -99,7 +79,10 @@ class StageOperator(BaseOperator):
     def execute(self, context: Context) -> Any:
         try:
             store = self._open_store()
-            with self._stops_recorded(store, context):
+            for step in self._input_steps():
+                store.hold(run_location_of(step))
+            most_cores = configured(WorkerSettings).max_cores
+            with self._stops_recorded(store, context), sharing_cores(most_cores):
                 return self.run_stage(store, context)
         except InputError as error:
             raise AirflowFailException(str(error)) from error
@@ -144,10 +127,14 @@ class StageOperator(BaseOperator):
 
     def _is_own(self, run: Run) -> bool:
         """One DAG run may work on several data sets."""
-        inputs = [getattr(self, field) for field in self.template_fields]
-        steps = [given.get("step", "") for given in inputs if isinstance(given, Mapping)]
         is_named = getattr(self, "name", None) in (None, run.name)
-        return is_named and all(str(step).startswith(run.location) for step in steps)
+        return is_named and all(step.startswith(run.location) for step in self._input_steps())
+
+    def _input_steps(self) -> list[str]:
+        inputs = [getattr(self, field) for field in self.template_fields]
+        # A mapped task's outputs come as a lazy sequence, and all belong to one run.
+        inputs = [i[0] if isinstance(i, Sequence) and len(i) else i for i in inputs]
+        return [str(i["step"]) for i in inputs if isinstance(i, Mapping) and "step" in i]
 
 
 class SourceOperator(StageOperator):

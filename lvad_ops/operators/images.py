@@ -6,7 +6,6 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 from lvad_ops.operators.base import (
-    Location,
     Output,
     SourceOperator,
     StageOperator,
@@ -16,6 +15,7 @@ from lvad_ops.operators.base import (
     origin_of,
     output,
 )
+from lvad_ops.operators.connections import Location
 from lvad_ops.settings import FeatureSettings, ScanSettings, default_name
 from lvad_ops.store.audit import Plan, Scan
 from lvad_ops.store.records import Pipeline

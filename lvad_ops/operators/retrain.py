@@ -8,17 +8,16 @@ from typing import TYPE_CHECKING, Any
 from airflow.sdk.exceptions import AirflowFailException
 
 from lvad_ops.operators.base import (
-    Location,
     Output,
     SourceOperator,
     StageOperator,
     Upstream,
     as_text,
     location_of,
-    open_folder,
     origin_of,
     output,
 )
+from lvad_ops.operators.connections import Location, open_folder
 from lvad_ops.operators.monitoring import send_gauges
 from lvad_ops.settings import RetrainSettings
 from lvad_ops.store.retrain import Evaluation, PseudoDefects, Selection, Training

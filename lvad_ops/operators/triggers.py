@@ -12,7 +12,7 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from lvad_ops.errors import LvadOpsError
 from lvad_ops.images.source import open_source
-from lvad_ops.operators.base import open_folder
+from lvad_ops.operators.connections import open_folder
 
 
 class FolderChangedTrigger(BaseEventTrigger):

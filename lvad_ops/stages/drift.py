@@ -39,7 +39,7 @@ def find_drift(
     db: Workspace, store: Store, run: Run, features: FeatureCache, limit: float
 ) -> Drift | None:
     """Make the table `arrivals`. None if no earlier audit was accepted."""
-    baseline = _baseline(store, run)
+    baseline = find_baseline(store, run.name, run)
     db.run("CREATE TABLE arrivals (path VARCHAR, novelty DOUBLE, unfamiliar BOOLEAN)")
     if baseline is None:
         return None
@@ -69,9 +69,9 @@ def find_drift(
     return summary.model_copy(update={**found, "large": large or unsettled, "unsettled": unsettled})
 
 
-def _baseline(store: Store, run: Run) -> Checks | None:
+def find_baseline(store: Store, name: str, before: Run | None) -> Checks | None:
     """The last accepted audit, but not one that caught the folder nearly empty."""
-    for verdict in store.steps(run.name, "audit", Verdict, before=run):
+    for verdict in store.steps(name, "audit", Verdict, before=before):
         if verdict.accepted or verdict.drift_acceptance:
             checks = store.step(store.step(verdict.report, Report).results, Checks)
             if checks.summary.clean >= MIN_TO_JUDGE:
@@ -203,7 +203,7 @@ def _line_up_samples(db: Workspace, features: FeatureCache) -> None:
                if(now.content_id IS NULL, was.label, now.label) AS label
         FROM was LEFT JOIN now USING (content_id)
         JOIN cached c ON c.image_id = coalesce(now.image_id, was.image_id) AND c.error IS NULL
-        ORDER BY content_id, c.part
+        ORDER BY content_id, c.retired, c.part
         """,
         copy_issues=list(COPY_ISSUES),
     )

@@ -46,7 +46,7 @@ def evaluate(
     change = models.live_change()
     incumbent = models.version(change.version) if change else None
     paths = [training.model] + ([incumbent.model] if incumbent else [])
-    detectors = [DefectDetector.from_bytes(store.folder.read(path)) for path in paths]
+    detectors = [DefectDetector.from_bytes(store.read(path)) for path in paths]
 
     seen = trained_on(store, incumbent)
     labelled = _unseen(selected(store, selection, "validation"), seen)

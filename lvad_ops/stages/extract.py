@@ -22,9 +22,6 @@ from lvad_ops.store.tables import read_batches
 if TYPE_CHECKING:
     from lvad_ops.images.backbone import Backbone
 
-# The most work that a killed task can lose.
-IMAGES_PER_PART = 1024
-
 
 def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
     """A repeated attempt keeps the parts that an earlier one finished."""
@@ -34,7 +31,7 @@ def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
     progress = cache(partial(Progress, activity, len(range(shard, plan.images, plan.shards))))
     embedded = 0
     for number, work in enumerate(
-        read_batches(store.folder, plan.work(shard), None, IMAGES_PER_PART)
+        read_batches(store.folder, plan.work(shard), None, features.images_per_part)
     ):
         part = f"{plan.part_prefix}-{shard}-{number}"
         if features.images_in(part) is None:

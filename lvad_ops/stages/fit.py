@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pyarrow as pa
@@ -16,7 +17,16 @@ from lvad_ops.methods import copies, lvad
 from lvad_ops.progress import Progress
 from lvad_ops.settings import LVADSettings
 from lvad_ops.stages.outcomes import join_outcomes, line_up, locate_images, require_an_image
-from lvad_ops.store.audit import AUDIT_INDEX, FILES, ClassModel, Extraction, Fit, Plan, Scan
+from lvad_ops.store.audit import (
+    AUDIT_INDEX,
+    FILES,
+    MODEL_CACHE,
+    ClassModel,
+    Extraction,
+    Fit,
+    Plan,
+    Scan,
+)
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
@@ -32,14 +42,7 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: LVADSettings)
         join_outcomes(db)
         require_an_image(db, "outcomes", shown(scan.given))
         _group_copies(db, features)
-        classes = line_up(db, settings.max_fit_images)
-        progress = Progress("Fitting classes", len(classes))
-        models = []
-        with features.gather(db, "lined_up") as vectors:
-            for group in classes:
-                model = _fit_class(vectors.read(group.start, group.count), settings)
-                models.append(_keep(store, group.label, model))
-                progress.advance()
+        models = _fit_classes(db, store, plan, settings)
         step = Fit(
             location=store.new_step(plan.run_location, Fit),
             scan=scan.location,
@@ -86,6 +89,37 @@ def _group_copies(db: Workspace, features: FeatureCache) -> None:
     """)
 
 
+def _fit_classes(
+    db: Workspace, store: Store, plan: Plan, settings: LVADSettings
+) -> list[ClassModel]:
+    """A class whose sample is as it was keeps its model."""
+    classes = line_up(db, settings.max_fit_images)
+    shaping = settings.model_dump_json(include=set(LVADSettings.model_fields))
+    digests = db.rows(
+        "SELECT label, sha256($shaping || string_agg(image_id ORDER BY position)) AS inputs "
+        "FROM lined_up GROUP BY label",
+        shaping=f"{lvad.REVISION} {plan.cache_key} {shaping}",
+    )
+    inputs = {row["label"]: row["inputs"] for row in digests}
+    last = next(store.steps(store.run_of(plan).name, "audit", Fit), None)
+    models = {
+        model.label: model
+        for model in (last.classes if last else [])
+        if model.inputs == inputs.get(model.label) and _is_whole(store, model.model)
+    }
+    changed = [group for group in classes if group.label not in models]
+    db.run(
+        "DELETE FROM lined_up WHERE list_position($labels::VARCHAR[], label) > 0", labels=[*models]
+    )
+    progress = Progress("Fitting classes", len(changed))
+    with FeatureCache(store, plan.cache_key).gather(db, "lined_up") as vectors:
+        for group in changed:
+            model = _fit_class(vectors.read(group.start, group.count), settings)
+            models[group.label] = _keep(store, group.label, inputs[group.label], model)
+            progress.advance()
+    return [models[group.label] for group in classes]
+
+
 def _fit_class(vectors: NDArray[np.float32], settings: LVADSettings) -> lvad.LVAD:
     model = lvad.LVAD(
         method=settings.method, n_clusters=settings.n_clusters, normalization=settings.normalization
@@ -96,14 +130,23 @@ def _fit_class(vectors: NDArray[np.float32], settings: LVADSettings) -> lvad.LVA
         return model.fit(vectors)
 
 
-def _keep(store: Store, label: str | None, model: lvad.LVAD) -> ClassModel:
-    """Models are named by content, so a class that has not changed takes no more room."""
+def _path_for(data: bytes) -> str:
+    return f"{MODEL_CACHE}/{hashlib.sha256(data).hexdigest()}.safetensors"
+
+
+def _is_whole(store: Store, path: str) -> bool:
+    with suppress(FileNotFoundError):
+        return _path_for(store.folder.read(path)) == path
+    return False
+
+
+def _keep(store: Store, label: str | None, inputs: str, model: lvad.LVAD) -> ClassModel:
     data = model.to_bytes()
-    path = f"cache/lvad/{hashlib.sha256(data).hexdigest()}.safetensors"
-    store.folder.write(path, data)
+    store.folder.write(path := _path_for(data), data)
     return ClassModel(
         label=label,
         model=path,
+        inputs=inputs,
         method=model.method_,
         fitted_on=model.n_distinct_,
         too_small=model.too_small_,

@@ -22,7 +22,6 @@ from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
 
 PREVIEW_SIDE = 320
-IMAGES_PER_PART = 512
 _BATCH = 32
 
 
@@ -37,7 +36,7 @@ def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
     with Workspace() as db:
         db.load_file("files", FILES, store.folder, scan.files)
         _show_at_training_depth(db, version)
-        missing = outcomes.find_missing(db, cache)
+        missing = outcomes.find_missing(db, cache, outcomes.last_start(store, scan, Inspection))
         scored = _score_missing(db, store, version, source, cache, attempt) if missing else 0
         outcomes.locate_images(db, cache, attempt)
         outcomes.join_outcomes(db)
@@ -99,7 +98,8 @@ def _score_missing(
             progress.advance(len(batch))
 
     scored = 0
-    for number, work in enumerate(batched(db.rows("FROM work ORDER BY image_id"), IMAGES_PER_PART)):
+    missing = db.rows("FROM work ORDER BY image_id")
+    for number, work in enumerate(batched(missing, cache.images_per_part)):
         cache.write(f"{attempt}-{number}", findings(work))
         scored += cache.images_in(f"{attempt}-{number}") or 0
     return scored

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.settings import ISSUES
+from lvad_ops.store.audit import Scan
 from lvad_ops.store.parts import PartCache
+from lvad_ops.store.records import Step
+from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 
 # Makes rows of the schema WORK from rows of FILES, grouped by image.
@@ -27,12 +31,28 @@ class LinedUp:
     distinct: int
 
 
-def find_missing(db: Workspace, cache: PartCache) -> int:
-    """Make the table `work`: the images of `files` that are not cached. Returns their number."""
+def last_start(store: Store, scan: Scan, kind: type[Step]) -> datetime | None:
+    """When the last earlier run began that reached a step of this kind."""
+    run = store.run_of(scan)
+    step = next(store.steps(run.name, run.pipeline, kind, before=run), None)
+    return store.run_of(step).started if step else None
+
+
+def find_missing(db: Workspace, cache: PartCache, verified: datetime | None) -> int:
+    """Make the table `work`: the images of `files` that are not cached. Returns their number.
+
+    Parts that were written or touched after `verified` are read whole, so that the images of a
+    damaged one are made again by this run.
+    """
     cache.load_catalogue(db)
+    needed = db.rows("SELECT DISTINCT part FROM cached SEMI JOIN files USING (image_id)")
+    damaged = cache.verify({row["part"] for row in needed}, verified)
+    db.run(
+        "DELETE FROM cached WHERE passing OR retired OR part IN $parts::VARCHAR[]", parts=damaged
+    )
     db.run(f"""
         CREATE TABLE work AS
-        SELECT {WORK_COLUMNS} FROM files ANTI JOIN (FROM cached WHERE NOT passing) USING (image_id)
+        SELECT {WORK_COLUMNS} FROM files ANTI JOIN cached USING (image_id)
         WHERE status = 'ok' GROUP BY ALL
     """)
     db.run("DROP TABLE cached")
@@ -50,7 +70,9 @@ def locate_images(db: Workspace, cache: PartCache, own_parts: str) -> None:
         CREATE TABLE images AS
         FROM cached SEMI JOIN files USING (image_id)
         WHERE NOT passing OR starts_with(part, $own_parts)
-        QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY error NULLS FIRST, part) = 1
+        QUALIFY row_number() OVER (
+            PARTITION BY image_id ORDER BY error NULLS FIRST, retired, part
+        ) = 1
         """,
         own_parts=own_parts,
     )

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lvad_ops.concurrency import READ_THREADS, threaded_map, usable_cores
+from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.cores import usable_cores
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder
 from lvad_ops.images.decode import THUMBNAIL_SIDE, decode

@@ -14,7 +14,7 @@ from slugify import slugify
 from lvad_ops.errors import InputError
 from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.settings import FeatureSettings
-from lvad_ops.stages.outcomes import find_missing
+from lvad_ops.stages.outcomes import find_missing, last_start
 from lvad_ops.store.audit import FILES, WORK, Plan, Scan
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.store import Store
@@ -29,7 +29,7 @@ def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = 
     key = cache_key(settings)
     with Workspace() as db:
         db.load_file("files", FILES, store.folder, scan.files)
-        images = find_missing(db, FeatureCache(store, key))
+        images = find_missing(db, FeatureCache(store, key), last_start(store, scan, Plan))
         step = Plan(
             location=store.new_step(scan.run_location, Plan),
             scan=scan.location,

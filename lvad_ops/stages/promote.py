@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lvad_ops.errors import InputError
 from lvad_ops.store.models import Models
+from lvad_ops.store.records import run_location_of
 from lvad_ops.store.retrain import Evaluation, Promotion
 from lvad_ops.store.store import Store
 
@@ -13,7 +14,14 @@ def promote(store: Store, evaluation: Evaluation) -> Promotion:
     if not evaluation.accepted:
         raise InputError(f"{evaluation.version} was refused. {' '.join(evaluation.breaches)}")
     run = store.run_of(evaluation)
-    Models(store, run.name).make_live(
+    models = Models(store, run.name)
+    # Clearing an old run's evaluation compares it afresh, and it may well be no worse.
+    if (live := models.live()) and run_location_of(live.model) > run.location:
+        raise InputError(
+            f"{evaluation.version} was not made live: {live.version} is from a later run. "
+            "To return to it, roll back."
+        )
+    models.make_live(
         evaluation.version,
         after=evaluation.against_change,
         reason="promotion",

@@ -61,6 +61,7 @@ def scan(
             location=store.new_step(run.location, Scan),
             source=folder.url,
             manifest=source.manifest and source.manifest.url,
+            connection=folder.connection,
             decoder=decode.DECODER_VERSION,
             decisions=decisions.count() if run.pipeline == "audit" else 0,
             layout=_place_as_listed(db) if source.manifest else _place_by_folders(db),

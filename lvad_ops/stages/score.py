@@ -73,7 +73,7 @@ def _score_classes(db: Workspace, store: Store, fit: Fit, threshold: float) -> N
 
     def scored() -> Iterator[pa.RecordBatch]:
         for group in classes:
-            model = LVAD.from_bytes(store.folder.read(model_of[group.label]))
+            model = LVAD.from_bytes(store.read(model_of[group.label]))
             sample = vectors.read(group.start, min(group.distinct, _NEIGHBOUR_SAMPLE))
             normal = np.flatnonzero(model.anomaly_score(sample) <= threshold)
             lookalikes = Lookalikes(sample[normal], group.start + normal)

@@ -66,7 +66,7 @@ def select(
             found = scan(store, run, validation, at_training_depth)
             db.load_file("validation", FILES, store.folder, found.files)
             labelled = validation_images(db, str(validation), settings.label)
-            validation = Folder.at(found.source, validation.fs)
+            validation = validation.sibling(found.source)
         label, unfit = line_up_good_images(db, shown(scanned.given), settings.label)
         good = _assign_roles(db, store, models, settings)
         tested_on = list(db.rows(_OTHER_SPLITS))

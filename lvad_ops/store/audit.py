@@ -11,6 +11,8 @@ from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE, MEASURES
 from lvad_ops.settings import FeatureSettings
 from lvad_ops.store.records import Step
 
+MODEL_CACHE = "cache/lvad"
+
 FILES = pa.schema(
     {
         "path": pa.string(),
@@ -100,6 +102,8 @@ class Scan(Step):
     # The folder that paths are relative to, and the manifest that listed them, if one did.
     source: str
     manifest: str | None
+    # Its id alone, so that the pages can fetch an original.
+    connection: str | None = None
     decoder: int
     # How many of the data set's decisions had been made.
     decisions: int
@@ -147,6 +151,8 @@ class Extraction(Step):
 class ClassModel(BaseModel):
     label: str | None
     model: str
+    # A digest of all that shaped it.
+    inputs: str
     method: str
     fitted_on: int
     too_small: bool

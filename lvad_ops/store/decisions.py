@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import gzip
+import hashlib
 import unicodedata
+import zlib
 from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -10,17 +13,19 @@ from functools import lru_cache
 from typing import Any, Literal
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, TypeAdapter
 
-from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.concurrency import READ_THREADS, batched, threaded_map
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
 from lvad_ops.settings import check_name
 from lvad_ops.store.records import Record
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
+from lvad_ops.walking import File, walk
 
 Action = Literal["keep", "remove", "relabel"]
+PACK_SIZE = 200
 
 # What stands for each content.
 DECIDED = pa.schema(
@@ -58,22 +63,32 @@ class Decision(Record):
     undoes: int | None = None
 
 
+_PACK = TypeAdapter(list[Decision])
+
+
 class Decisions:
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
         self._root = f"datasets/{check_name(name)}/decisions"
+        self._packs = f"cache/decisions/{name}"
 
     def count(self) -> int:
-        return len(self._entries())
+        return len(self._files())
 
     def history(self, up_to: int | None = None, after: int = 0) -> list[Decision]:
         """Oldest first."""
-        entries = sorted(self._entries(), key=lambda entry: entry["name"])[after:up_to]
+        blocks = list(batched(self._files(), PACK_SIZE))[after // PACK_SIZE :]
+        packs = self._store.folder.names(self._packs) if blocks[1:] else []
+        found = (decision for block in blocks for decision in self._read(block, packs))
+        return [d for d in found if after < d.number and (up_to is None or d.number <= up_to)]
 
-        def read(entry: dict[str, Any]) -> Decision:
-            return _read(self._store.folder, f"{self._root}/{entry['name']}", repr(entry))
-
-        return list(threaded_map(read, entries, threads=READ_THREADS))
+    def pack(self) -> None:
+        """Copy each full block of records into one cache file, which is quicker to fetch."""
+        folder, packs = self._store.folder, self._store.folder.names(self._packs)
+        for block in batched(self._files(), PACK_SIZE):
+            if len(block) == PACK_SIZE and not self._unpack(block, packs):
+                data = _PACK.dump_json(self._read(block, []))
+                folder.write(f"{self._packs}/{_pack_name(block)}", gzip.compress(data))
 
     def standing(self, up_to: int | None = None, after: int = 0) -> list[Decision]:
         history = self.history(up_to, after)
@@ -115,15 +130,33 @@ class Decisions:
             if self._store.folder.create(self._path(decision.number), decision.to_bytes()):
                 return decision
 
-    def _entries(self) -> list[dict[str, Any]]:
-        with suppress(FileNotFoundError):
-            return [
-                e for e in self._store.folder.entries(self._root) if e["name"].endswith(".json")
-            ]
+    def _files(self) -> list[File]:
+        return [
+            file for file in walk(self._store.folder, self._root) if file.name.endswith(".json")
+        ]
+
+    def _read(self, block: list[File], packs: list[str]) -> list[Decision]:
+        def read(file: File) -> Decision:
+            return _read(self._store.folder, file.path, repr(file.details))
+
+        return self._unpack(block, packs) or list(threaded_map(read, block, threads=READ_THREADS))
+
+    def _unpack(self, block: list[File], packs: list[str]) -> list[Decision]:
+        """None if the block has no pack, or a damaged one."""
+        if (name := _pack_name(block)) in packs:
+            with suppress(OSError, EOFError, zlib.error):
+                data = self._store.folder.read(f"{self._packs}/{name}")
+                return _PACK.validate_json(gzip.decompress(data))
         return []
 
     def _path(self, number: int) -> str:
         return f"{self._root}/{number:09}.json"
+
+
+def _pack_name(block: list[File]) -> str:
+    """Records that were deleted and made anew must not meet the old ones' pack."""
+    listed = repr([(file.name, file.size, file.modified) for file in block])
+    return f"{hashlib.sha256(listed.encode()).hexdigest()[:32]}.json.gz"
 
 
 @lru_cache(maxsize=20_000)

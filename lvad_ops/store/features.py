@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import IO, Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from lvad_ops.errors import InputError
 from lvad_ops.methods.defaults import MEASURES
 from lvad_ops.settings import Precision
 from lvad_ops.store.parts import COMMON_FIELDS, PartCache
-from lvad_ops.store.records import Record
+from lvad_ops.store.records import DamagedRecord, Record
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 
@@ -31,10 +31,12 @@ class Extractor(Record):
 
 
 class FeatureCache(PartCache):
+    home = "cache/features"
+    images_per_part = 1024
     schema = pa.schema(
         [
-            *COMMON_FIELDS,
             *((name, pa.float32()) for name in MEASURES),
+            *COMMON_FIELDS,
             ("signature", pa.binary()),
             ("vector", pa.list_(pa.float32())),
         ]
@@ -42,17 +44,22 @@ class FeatureCache(PartCache):
     catalogued = (*PartCache.catalogued, *MEASURES)
 
     def __init__(self, store: Store, key: str) -> None:
-        super().__init__(store, f"cache/features/{key}")
+        super().__init__(store, key)
+        self._extractor_file = f"{self._root}/extractor.json"
 
     def extractor(self) -> Extractor | None:
-        with suppress(FileNotFoundError):
-            return self._store.read_record(f"{self._root}/extractor.json", Extractor)
-        return None
+        try:
+            return self._store.read_record(self._extractor_file, Extractor)
+        except FileNotFoundError:
+            return None
+        except DamagedRecord:
+            self._folder.delete(self._extractor_file)
+            return None
 
     def claim(self, extractor: Extractor) -> Extractor:
         """Record `extractor` unless another writer came first. Return the one that stands."""
-        self._folder.create(f"{self._root}/extractor.json", extractor.to_bytes())
-        standing = self._store.read_record(f"{self._root}/extractor.json", Extractor)
+        self._folder.create(self._extractor_file, extractor.to_bytes())
+        standing = self._store.read_record(self._extractor_file, Extractor)
         if standing.weights_digest != extractor.weights_digest:
             raise InputError(
                 "The backbone's weights differ from those that its cached features were made "

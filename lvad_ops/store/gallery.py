@@ -55,6 +55,10 @@ class Gallery:
                 waiting, written = waiting[ROWS_PER_FILE:], written + 1
         self._write_file(written, waiting)
 
+    def exists(self) -> bool:
+        """An old run's is pruned."""
+        return self.store.folder.exists(self._path("filters"))
+
     def span(self, view: str, of_class: str = ANY_CLASS, only_new: bool = False) -> range:
         """The numbers of the tiles that pass a filter."""
         found = self._matching(view=view, of_class=of_class, only_new=only_new)
@@ -96,7 +100,7 @@ class Gallery:
         write_batches(self.store.folder, self._path(str(number)), TILES, batches)
 
     def _read(self, name: str) -> pa.Table:
-        data = pa.BufferReader(self.store.folder.read(self._path(name)))
+        data = pa.BufferReader(self.store.read(self._path(name)))
         return pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
 
     def _path(self, name: str) -> str:

@@ -10,19 +10,17 @@ from lvad_ops.folder import Folder
 from lvad_ops.store.audit import Counts
 from lvad_ops.store.parts import COMMON_FIELDS, PartCache
 from lvad_ops.store.records import Step
-from lvad_ops.store.store import Store
 
 
 class ScoreCache(PartCache):
     """What one model made of each image. A heatmap is a coarse grid over the whole frame."""
 
+    home = "cache/inspections"
+    images_per_part = 512
     schema = pa.schema(
-        [*COMMON_FIELDS, ("score", pa.float64()), ("heatmap", pa.list_(pa.list_(pa.float32())))]
+        [("score", pa.float64()), *COMMON_FIELDS, ("heatmap", pa.list_(pa.list_(pa.float32())))]
     )
     catalogued = (*PartCache.catalogued, "score")
-
-    def __init__(self, store: Store, key: str) -> None:
-        super().__init__(store, f"cache/inspections/{key}")
 
 
 class InspectionSummary(Counts):

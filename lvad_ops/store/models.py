@@ -5,15 +5,17 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
+from functools import partial
 from typing import Literal, cast
 
+from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError
 from lvad_ops.methods.calibration import Calibration
 from lvad_ops.methods.holdout import Role
 from lvad_ops.settings import RetrainSettings, check_name
-from lvad_ops.store.records import Record
+from lvad_ops.store.records import Record, run_location_of
 from lvad_ops.store.retrain import Metrics, Selection, Training
-from lvad_ops.store.store import Store
+from lvad_ops.store.store import R, Store
 
 
 class Version(Record):
@@ -54,7 +56,7 @@ class Models:
 
     def versions(self) -> list[Version]:
         """Oldest first."""
-        return [self.version(f"v{number}") for number in self._numbers("versions")]
+        return self._all("versions", Version)
 
     def version(self, version: str) -> Version:
         number = re.fullmatch(r"v?([0-9]{1,9})", version)
@@ -85,7 +87,7 @@ class Models:
                 return version
 
     def changes(self) -> list[Change]:
-        return [self._change(number) for number in self._numbers("live")]
+        return self._all("live", Change)
 
     def live_change(self) -> Change | None:
         numbers = self._numbers("live")
@@ -99,6 +101,10 @@ class Models:
         self, version: str, *, after: int, reason: Literal["promotion", "rollback"], by: str
     ) -> Change:
         """Succeeds only if change number `after` is still the last, so that none is overridden."""
+        model = self.version(version).model
+        self._store.hold(run_location_of(model))
+        if not self._folder.exists(model):
+            raise InputError(f"{version} was never live, and its model was deleted with its run.")
         change = Change(
             number=after + 1, version=version, reason=reason, by=by, at=datetime.now(UTC)
         )
@@ -135,6 +141,11 @@ class Models:
     def hold_out(self, roles: Mapping[str, Role]) -> None:
         for content_id, role in roles.items():
             self._folder.create(f"{self._root}/held-out/{content_id}.{role}", b"")
+
+    def _all(self, kind: str, record: type[R]) -> list[R]:
+        paths = (self._path(kind, number) for number in self._numbers(kind))
+        read = partial(self._store.read_record, kind=record)
+        return list(threaded_map(read, paths, threads=READ_THREADS))
 
     def _change(self, number: int) -> Change:
         return self._store.read_record(self._path("live", number), Change)

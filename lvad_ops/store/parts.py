@@ -5,6 +5,8 @@ from __future__ import annotations
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +17,7 @@ from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import Unavailable
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, to_batches, write_batches
+from lvad_ops.walking import File, walk
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +32,14 @@ COMMON_FIELDS = (
 )
 # Small, so that one image can be fetched without reading much else.
 _ROW_GROUP = 128
+_UNPARSED = (OSError, ValueError, KeyError, pa.ArrowNotImplementedError)
+
+
+@dataclass(frozen=True)
+class Part:
+    file: File
+    # The empty file beside it that says that it is retired, and since when.
+    mark: File | None
 
 
 class DamagedPart(Exception):
@@ -36,12 +47,44 @@ class DamagedPart(Exception):
 
 
 class PartCache:
+    """A retired part serves the runs that refer to it, but no new run counts on it."""
+
+    home: ClassVar[str]
+    # The most work that a killed task can lose.
+    images_per_part: ClassVar[int]
+    # The light columns lie side by side, so that one request fetches them.
     schema: ClassVar[pa.Schema]
     # The light columns, which are read for every image in the cache.
     catalogued: ClassVar[tuple[str, ...]] = ("image_id", "error", "passing", "width", "height")
 
-    def __init__(self, store: Store, root: str) -> None:
-        self._store, self._folder, self._root = store, store.folder, root
+    def __init__(self, store: Store, key: str) -> None:
+        self._store, self._folder, self._root = store, store.folder, f"{self.home}/{key}"
+
+    def parts(self) -> dict[str, Part]:
+        files = {file.name: file for file in walk(self._folder, self._root)}
+        names = (name.removesuffix(".parquet") for name in files if name.endswith(".parquet"))
+        return {
+            name: Part(files[f"{name}.parquet"], files.get(f"{name}.retired")) for name in names
+        }
+
+    def retire(self, part: str) -> None:
+        self._folder.create(f"{self._root}/{part}.retired", b"")
+
+    def rows(self, part: str, numbers: list[int]) -> list[dict[str, Any]]:
+        """Whole rows; none if the part is damaged or gone."""
+        with suppress(FileNotFoundError, DamagedPart):
+            return list(self._read(part, self.schema.names).take(numbers).to_pylist())
+        return []
+
+    def verify(self, parts: set[str], since: datetime | None) -> list[str]:
+        """Of those that have changed since, the ones that are damaged."""
+        suspects = [
+            name
+            for name, part in self.parts().items()
+            if name in parts and (since is None or part.file.modified >= since)
+        ]
+        first_rows = threaded_map(lambda name: self.rows(name, [0]), suspects, threads=READ_THREADS)
+        return [name for name, rows in zip(suspects, first_rows, strict=True) if not rows]
 
     def write(self, part: str, rows: Iterable[Mapping[str, Any]]) -> None:
         write_batches(
@@ -63,12 +106,12 @@ class PartCache:
             except (DamagedPart, FileNotFoundError):
                 return []
             table = table.append_column("part", pa.repeat(part, len(table)))
+            table = table.append_column("retired", pa.repeat(bool(parts[part].mark), len(table)))
             return list(table.append_column("row", [np.arange(len(table))]).to_batches())
 
-        names = self._folder.names(self._root)
-        parts = [name.removesuffix(".parquet") for name in names if name.endswith(".parquet")]
+        parts = self.parts()
         found = threaded_map(entries, parts, threads=READ_THREADS)
-        place = [("part", pa.string()), ("row", pa.int32())]
+        place = [("part", pa.string()), ("retired", pa.bool_()), ("row", pa.int32())]
         schema = pa.schema([*map(self.schema.field, self.catalogued), *place])
         db.load("cached", schema, (batch for batches in found for batch in batches))
 
@@ -99,15 +142,14 @@ class PartCache:
 
     def _read(self, part: str, columns: list[str], group: int | None = None) -> pa.Table:
         """A damaged part is deleted, so that its images count as not cached."""
-
         path = self._path(part)
-        with suppress(pa.ArrowException, OSError), self._folder.open(path) as file:
+        with suppress(*_UNPARSED), self._folder.open(path, read_ahead=False) as file:
             return _parse(file, columns, group)
         # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.
         whole = pa.BufferReader(self._folder.read(path))
         try:
             return _parse(whole, columns, group)
-        except (pa.ArrowInvalid, OSError) as error:
+        except _UNPARSED as error:
             log.warning("Deleting the damaged cache file %s: %s", path, error)
             self._folder.delete(path)
             raise DamagedPart(part) from error
@@ -117,6 +159,6 @@ class PartCache:
 
 
 def _parse(file: Any, columns: list[str], group: int | None) -> pa.Table:
-    parquet = pq.ParquetFile(file, page_checksum_verification=True)
+    parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=True)
     groups = range(parquet.num_row_groups) if group is None else [group]
-    return parquet.read_row_groups(groups, columns, use_threads=False)
+    return parquet.read_row_groups(groups, columns, use_threads=False).select(columns)

@@ -15,6 +15,10 @@ FORMAT = 1
 Pipeline = Literal["audit", "retrain", "inspect"]
 
 
+class DamagedRecord(InputError):
+    pass
+
+
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True)
 
@@ -25,7 +29,11 @@ class Record(BaseModel):
 
     @classmethod
     def from_bytes(cls, data: bytes, where: str) -> Self:
-        if (found := json.loads(data)["format"]) > FORMAT:
+        try:
+            found = int(json.loads(data)["format"])
+        except (ValueError, LookupError, TypeError) as error:
+            raise DamagedRecord(f"{where} is damaged: it names no store format.") from error
+        if found > FORMAT:
             raise InputError(
                 f"{where} has store format {found}, and this lvad-ops reads up to {FORMAT}. "
                 "Upgrade lvad-ops."
@@ -34,7 +42,9 @@ class Record(BaseModel):
             return cls.model_validate_json(data)
         except ValidationError as error:
             field = ".".join(map(str, error.errors()[0]["loc"]))
-            raise InputError(f"{where} is not a record of this format: see its {field}.") from error
+            raise DamagedRecord(
+                f"{where} is not a record of this format: see its {field}."
+            ) from error
 
 
 class Origin(BaseModel):
@@ -52,6 +62,11 @@ class Run(Record):
     location: str
 
 
+def run_location_of(path: str) -> str:
+    """Of a step, or of a file in one."""
+    return "/".join(path.split("/")[:4])
+
+
 class Step(Record):
     kind: ClassVar[str]
 
@@ -60,7 +75,7 @@ class Step(Record):
 
     @property
     def run_location(self) -> str:
-        return self.location.rsplit("/", 2)[0]
+        return run_location_of(self.location)
 
     @property
     def attempt(self) -> str:

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from itertools import islice, product
 from typing import TypeVar, get_args
 
-from lvad_ops.errors import InputError
+from lvad_ops.errors import InputError, Pruned
 from lvad_ops.folder import OUTPUT_MARKER, Folder
 from lvad_ops.settings import check_name
 from lvad_ops.store.records import Origin, Pipeline, Record, Run, Step
@@ -19,6 +19,7 @@ R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Step)
 
 _OWN_FOLDERS = ("runs", "cache", "models", "datasets")
+_FORMAT_FILE = "runs/.format.json"
 
 
 class Store:
@@ -30,6 +31,8 @@ class Store:
     def start_run(self, name: str, pipeline: Pipeline, origin: Origin) -> Run:
         """Runs sort by when they started, however late one of their steps is repeated."""
         check_name(name)
+        if not self.exists():
+            self._set_up()
         for folder in _OWN_FOLDERS:
             self._claim(folder)
         started = datetime.now(UTC)
@@ -37,6 +40,17 @@ class Store:
         run = Run(name=name, pipeline=pipeline, origin=origin, started=started, location=location)
         self.folder.write(f"{location}/run.json", run.to_bytes())
         return run
+
+    def exists(self) -> bool:
+        """Raises for a store of a newer format, which must be neither written to nor pruned."""
+        with suppress(FileNotFoundError):
+            return bool(self.read_record(_FORMAT_FILE, Record))
+        return False
+
+    def hold(self, run_location: str) -> None:
+        """Mark a run as in use, so that pruning spares it and what it builds on."""
+        if self.folder.exists(f"{run_location}/run.json"):
+            self.folder.write(f"{run_location}/held", b"")
 
     def names(self, pipeline: Pipeline) -> list[str]:
         """Those that have had a run of this pipeline."""
@@ -62,7 +76,7 @@ class Store:
 
     def new_step(self, run_location: str, kind: type[Step]) -> str:
         """A folder for one attempt. It counts for nothing until `commit`."""
-        return f"{run_location}/{kind.kind}/{_stamp(datetime.now(UTC))}-{uuid.uuid4().hex[:8]}"
+        return f"{run_location}/{kind.kind}/{new_attempt()}"
 
     def commit(self, step: S) -> S:
         self.folder.write(step.file("manifest.json"), step.to_bytes())
@@ -99,6 +113,13 @@ class Store:
                 return self.step(f"{attempts}/{attempt}", kind)
         return None
 
+    def read(self, path: str) -> bytes:
+        """A file that a step names."""
+        try:
+            return self.folder.read(path)
+        except FileNotFoundError:
+            raise Pruned(self.folder.locate(path)) from None
+
     def read_record(self, path: str, kind: type[R]) -> R:
         return kind.from_bytes(self.folder.read(path), self.folder.locate(path))
 
@@ -107,6 +128,18 @@ class Store:
         return [
             f"{runs}/{run}" for run in reversed(self.folder.names(runs)) if run.endswith(ending)
         ]
+
+    def _set_up(self) -> None:
+        self._claim("runs")
+        probe = f"runs/.{uuid.uuid4().hex}.tmp"
+        overwrites = self.folder.create(probe, b"first") and self.folder.create(probe, b"second")
+        self.folder.delete(probe)
+        if overwrites:
+            raise InputError(
+                f"The storage at {self.folder} ignores conditional writes (If-None-Match), so "
+                "one reviewer or promotion could overwrite another. Upgrade it, or use another."
+            )
+        self.folder.create(_FORMAT_FILE, Record().to_bytes())
 
     def _claim(self, folder: str) -> None:
         """The marker hides a folder from scans, so it must never land in one of the user's."""
@@ -120,6 +153,11 @@ class Store:
                 "Give the store a folder of its own."
             )
         self.folder.create(marker, b"")
+
+
+def new_attempt() -> str:
+    """A name that is unique, and sorts by time."""
+    return f"{_stamp(datetime.now(UTC))}-{uuid.uuid4().hex[:8]}"
 
 
 def _stamp(moment: datetime) -> str:

@@ -10,7 +10,9 @@ import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lvad_ops.concurrency import batched, usable_cores
+from lvad_ops.concurrency import batched
+from lvad_ops.cores import usable_cores
+from lvad_ops.errors import Pruned
 from lvad_ops.folder import Folder
 
 BATCH_ROWS = 16_384
@@ -20,7 +22,11 @@ _SQL_MEMORY = "1GB"
 def read_batches(
     folder: Folder, path: str, columns: list[str] | None = None, rows: int = BATCH_ROWS
 ) -> Iterator[pa.RecordBatch]:
-    with folder.open(path) as file:
+    try:
+        file = folder.open(path)
+    except FileNotFoundError:
+        raise Pruned(folder.locate(path)) from None
+    with file:
         parquet = pq.ParquetFile(file, page_checksum_verification=True)
         yield from parquet.iter_batches(rows, columns=columns, use_threads=False)
 

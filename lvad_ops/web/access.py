@@ -7,7 +7,7 @@ from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.core_api.security import get_user, requires_access_dag
 from fastapi import Depends, HTTPException, Request
 
-from lvad_ops.operators.base import configured_store
+from lvad_ops.operators.connections import configured_store
 from lvad_ops.store.records import Run
 from lvad_ops.store.store import Store
 

@@ -9,7 +9,7 @@ from lvad_ops.settings import ISSUES
 from lvad_ops.store.audit import Counts
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.models import Models, Version
-from lvad_ops.store.records import Run
+from lvad_ops.store.records import Run, run_location_of
 from lvad_ops.store.store import Store
 from lvad_ops.web.access import StoreDep, Visitor, VisitorDep, not_found
 from lvad_ops.web.outcomes import Outcome, history, last_attempt
@@ -111,7 +111,7 @@ def known_name(store: Store, name: str) -> str:
 
 
 def run_of_version(store: Store, version: Version) -> Run:
-    return store.run(version.selection.rsplit("/", 2)[0])
+    return store.run(run_location_of(version.selection))
 
 
 def visible_versions(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
-from fastapi.responses import FileResponse, RedirectResponse
+from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from starlette.background import BackgroundTask
 
 from lvad_ops.folder import Folder, shown
@@ -96,29 +96,39 @@ def run_page(
         return page(request, "run.html", **common)
 
     tiles = tiles_of(outcome, store)
+    is_audit = isinstance(tiles.results, Checks)
+    template = "audit_run.html" if is_audit else "inspection_run.html"
+    common |= {
+        "results": tiles.results,
+        "summary": tiles.results.summary,
+        "source": shown(tiles.scan.given),
+        "histogram": outcome.report.histogram,
+        "may_edit": False,
+    }
+    if not tiles.gallery.exists():
+        deleted = not store.folder.exists(outcome.report.page)
+        return page(request, template, **common, pruned=True, deleted=deleted)
+
     counts = tiles.gallery.counts(label, new)
     drifted = outcome.verdict and outcome.verdict.drift and not outcome.verdict.drift_acceptance
     view = view or next((v for v in ("drift" if drifted else "", "flagged") if v in counts), "all")
     span = tiles.gallery.span(view, label, new)
     last = max(1, math.ceil(len(span) / TILES_PER_PAGE))
     number = min(number, last)
-    is_audit = isinstance(tiles.results, Checks)
+    newest = next(store.runs(outcome.run.name, outcome.run.pipeline))
+    common["may_edit"] = is_audit and visitor.edits(outcome.run, newest)
     return page(
         request,
-        "audit_run.html" if is_audit else "inspection_run.html",
+        template,
         **common,
-        results=tiles.results,
-        summary=tiles.results.summary,
-        source=shown(tiles.scan.given),
-        histogram=outcome.report.histogram,
+        pruned=False,
+        deleted=False,
         labels=tiles.gallery.labels(),
         chosen={"view": view, "label": label, "new": new},
         in_groups=view in COPY_ISSUES,
         counts=counts,
         tiles=tiles.reviewed(span[(number - 1) * TILES_PER_PAGE :][:TILES_PER_PAGE]),
         paging={"page": number, "last": last},
-        may_edit=is_audit
-        and visitor.edits(outcome.run, next(store.runs(outcome.run.name, "audit"))),
     )
 
 
@@ -129,6 +139,11 @@ def image(number: int, request: Request, tiles: TilesDep) -> Response:
     picture = tiles.preview(tile) or tile["thumbnail"]
     nearest = tiles.shown(tile["nearest"])
     return page(request, "image.html", image=tile, picture=picture, nearest=nearest)
+
+
+@router.get(RUN + "/report")
+def report(tiles: TilesDep, store: StoreDep) -> Response:
+    return HTMLResponse(store.read(tiles.report.page))
 
 
 @router.get(RUN + "/exports/{file}")
@@ -151,10 +166,11 @@ def download(
 def _retraining(store: Store, outcome: Outcome) -> dict[str, Any]:
     location = outcome.run.location
     samples, training = store.latest(location, PseudoDefects), store.latest(location, Training)
+    has_sheet = samples and store.folder.exists(samples.contact_sheet)
     return {
         "selection": store.latest(location, Selection),
         "samples": samples,
-        "contact_sheet": samples and store.folder.read(samples.contact_sheet),
+        "contact_sheet": store.read(samples.contact_sheet) if samples and has_sheet else None,
         "training": training,
         "losses": training and _loss_chart(training.losses),
     }

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lvad_ops.errors import LvadOpsError, Unavailable
-from lvad_ops.folder import Folder
 from lvad_ops.images.decode import decode
 from lvad_ops.images.reading import read_image
+from lvad_ops.operators.connections import open_folder
 from lvad_ops.report.drawing import heat_overlay
 from lvad_ops.store.audit import Fit, Report, Scan
 from lvad_ops.store.checks import Checks
@@ -64,12 +64,11 @@ class Tiles:
 
     def preview(self, tile: Tile) -> bytes | None:
         """A larger JPEG, if this server reaches the file and it has not changed."""
-        if not self.scan.source.startswith("file://"):
-            return None
         if tile["status"] != "ok" or tile["width"] * tile["height"] > MAX_PREVIEW_PIXELS:
             return None
         with suppress(LvadOpsError, OSError):
-            data = read_image(Folder.at(self.scan.source), tile["path"], tile["content_id"])
+            source = open_folder(self.scan.source, self.scan.connection)
+            data = read_image(source, tile["path"], tile["content_id"])
             picture = decode(data, side=PREVIEW_SIDE, bit_depth=tile["bit_depth"])
             return picture.thumbnail(PREVIEW_SIDE)
         return None

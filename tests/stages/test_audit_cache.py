@@ -7,9 +7,11 @@ import pytest
 from fsspec.implementations.local import LocalFileOpener, LocalFileSystem
 from safetensors.torch import load_file, save_file
 
+from lvad_ops import LVAD
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.folder import Folder
 from lvad_ops.stages import extract
+from lvad_ops.store.features import FeatureCache
 from tests.pictures import blue, encoded, many, put, red
 
 
@@ -69,7 +71,7 @@ def test_published_weights_that_changed_are_refused(audit, source, tmp_path):
 
 
 def test_a_retry_keeps_the_parts_that_were_finished(audit, source, tmp_path, monkeypatch):
-    monkeypatch.setattr(extract, "IMAGES_PER_PART", 4)
+    monkeypatch.setattr(FeatureCache, "images_per_part", 4)
     finished = {}
 
     def attempt_that_dies_in_its_last_part(store, plan):
@@ -91,14 +93,51 @@ def test_a_truncated_cache_file_is_rebuilt(audit, source, tmp_path):
     assert audit(source).rows == first.rows
 
 
-def test_a_flipped_byte_in_the_cache_is_never_scored(audit, source, tmp_path):
-    first = audit(put(source, many("", red, 10)))
-    (part,) = parts(tmp_path)
+def flip_a_bit_of_a_vector(part):
     columns = pq.read_metadata(part).row_group(0)
     vectors = columns.column(columns.num_columns - 1)
     data = bytearray(part.read_bytes())
     data[vectors.data_page_offset + 200] ^= 1
     part.write_bytes(data)
+
+
+def test_a_part_that_was_overwritten_is_rebuilt_by_the_same_run(audit, source, tmp_path):
+    first = audit(put(source, many("", red, 10)))
+    audit(source)
+    flip_a_bit_of_a_vector(parts(tmp_path)[0])
+
+    assert audit(source).column("score") == first.column("score")
+
+
+@pytest.mark.parametrize("pattern", ["lvad/*", "features/*/extractor.json"])
+def test_other_damaged_cache_files_are_rebuilt(audit, source, tmp_path, pattern):
+    audit(put(source, many("red/", red, 10)))
+    (damaged,) = tmp_path.glob(f"store/cache/{pattern}")
+    sound = damaged.read_bytes()
+    damaged.write_bytes(sound[:-2] + b"??")
+
+    assert audit(put(source, {"blue/a.png": blue(0)})).summary.embedded == 1
+    assert damaged.read_bytes() == sound
+
+
+def test_only_a_class_that_changed_is_fitted_again(audit, source, monkeypatch):
+    first = audit(put(source, many("red/", red, 10) | many("blue/", blue, 10) | many("", red, 9)))
+    fitted, fit = [], LVAD.fit
+    monkeypatch.setattr(
+        LVAD, "fit", lambda model, rows: fitted.append(len(rows)) or fit(model, rows)
+    )
+
+    assert audit(source).column("score") == first.column("score")
+    audit(put(source, {"blue/new.png": blue(10)}))
+    assert fitted == [11]
+    audit(source, n_clusters=2)
+    assert len(fitted) == 4
+
+
+def test_a_bit_that_rots_in_the_cache_is_never_scored(audit, source, tmp_path):
+    first = audit(put(source, many("", red, 10)))
+    flip_a_bit_of_a_vector(parts(tmp_path)[0])
+    os.utime(parts(tmp_path)[0], (1, 1))
 
     with pytest.raises(Unavailable, match="damaged"):
         audit(source)

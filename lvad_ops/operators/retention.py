@@ -1,0 +1,26 @@
+"""The operator that keeps a store bounded."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING
+
+from lvad_ops.operators.base import Output, StageOperator
+from lvad_ops.operators.connections import configured
+from lvad_ops.settings import RetentionSettings
+from lvad_ops.store.store import Store
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+
+class PruneStoreOperator(StageOperator):
+    """Prunes the whole store, unless that has been done today.
+
+    A store may serve many teams' DAGs, so the settings are Airflow's, under `[lvad_ops]`.
+    """
+
+    def run_stage(self, store: Store, context: Context) -> Output:
+        from lvad_ops.stages.retention.prune import prune_daily
+
+        return asdict(prune_daily(store, configured(RetentionSettings)))

@@ -1,0 +1,1 @@
+"""Keeps a store bounded. `prune` is the way in."""

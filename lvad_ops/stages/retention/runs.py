@@ -1,0 +1,150 @@
+"""Decides which runs stay whole, and thins the others."""
+
+from __future__ import annotations
+
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from itertools import groupby
+
+from lvad_ops.settings import RetentionSettings
+from lvad_ops.stages.drift import find_baseline
+from lvad_ops.stages.retention.sweeper import Sweeper, is_draft
+from lvad_ops.store.audit import Verdict
+from lvad_ops.store.checks import Checks
+from lvad_ops.store.models import Models
+from lvad_ops.store.records import Pipeline, Stop, run_location_of
+from lvad_ops.store.retrain import Selection
+from lvad_ops.store.store import Store
+from lvad_ops.walking import File, walk
+
+_SUMMARIES = ("run.json", "manifest.json")
+# Within a run. Repeating the run's tasks makes these again, and no task's output names them.
+_WORKING_FILES = re.compile(
+    r"held|plan/.*\.parquet|(fit|inspect)/.*/index\.parquet|score/.*/neighbours\.parquet"
+    r"|check/.*\.csv|report/.*/gallery/.*"
+)
+
+
+@dataclass(frozen=True)
+class RunFiles:
+    location: str
+    # By their paths within the run.
+    files: dict[str, File]
+
+    @property
+    def committed(self) -> set[str]:
+        """Its steps, as <kind>/<attempt>."""
+        ending = "/manifest.json"
+        return {path.removesuffix(ending) for path in self.files if path.endswith(ending)}
+
+    @property
+    def kinds(self) -> set[str]:
+        return {step.partition("/")[0] for step in self.committed}
+
+    @property
+    def newest(self) -> File:
+        return max(self.files.values(), key=lambda file: file.modified)
+
+
+def thin_runs(
+    store: Store, name: str, pipeline: Pipeline, settings: RetentionSettings, sweeper: Sweeper
+) -> Iterator[RunFiles]:
+    """Yields the runs that stay whole."""
+    whole = _needed_whole(store, name, pipeline, settings.keep_whole_runs, sweeper)
+    days = settings.delete_runs_after_days
+    behind_models = _behind_live_versions(store, name) if days else set()
+    # Listed again, so that a task that has begun in the meantime is seen.
+    for run in _runs(store, name, pipeline):
+        in_use = not sweeper.is_old(run.newest)
+        if not in_use:
+            sweeper.delete(_debris(run))
+        if in_use or run.location in whole:
+            yield run
+        elif days and run.location not in behind_models and _has_expired(store, run, days, sweeper):
+            sweeper.delete(file for file in _sound(run).values() if file.name not in _SUMMARIES)
+        else:
+            sweeper.delete(_working_files(run))
+
+
+def _runs(store: Store, name: str, pipeline: Pipeline) -> Iterator[RunFiles]:
+    """Oldest first."""
+    listed = walk(store.folder, f"runs/{name}/{pipeline}")
+    for location, files in groupby(listed, lambda file: run_location_of(file.path)):
+        run = RunFiles(location, {file.path.removeprefix(f"{location}/"): file for file in files})
+        if "run.json" in run.files:
+            yield run
+
+
+def _needed_whole(
+    store: Store, name: str, pipeline: Pipeline, newest: int, sweeper: Sweeper
+) -> set[str]:
+    """The newest runs, and those that the next run, or one in progress, will read."""
+    recent: deque[str] = deque(maxlen=newest)
+    last_with: dict[str, str] = {}
+    # Of a series of runs in use, the later ones read only the earlier, or what those read.
+    first_in_use, follows_one_in_use = [], False
+    for run in _runs(store, name, pipeline):
+        recent.append(run.location)
+        last_with |= dict.fromkeys(run.kinds - {Stop.kind}, run.location)
+        in_use = not sweeper.is_old(run.newest)
+        if in_use and not follows_one_in_use:
+            first_in_use.append(run.location)
+        follows_one_in_use = in_use
+    needed = {*recent, *last_with.values()}
+    if pipeline == "audit":
+        for before in (None, *map(store.run, first_in_use)):
+            verdicts = store.steps(name, pipeline, Verdict, before=before)
+            read = (
+                next((verdict for verdict in verdicts if verdict.accepted), None),
+                next(store.steps(name, pipeline, Checks, before=before), None),
+                find_baseline(store, name, before),
+            )
+            needed |= {step.run_location for step in read if step}
+    return needed
+
+
+def _behind_live_versions(store: Store, name: str) -> set[str]:
+    """The runs that trained a version that was ever live, and the audits of its data."""
+    models = Models(store, name)
+    been_live = {change.version for change in models.changes()}
+    selections = [
+        version.selection for version in models.versions() if version.version in been_live
+    ]
+    audits = [store.step(selection, Selection).audit for selection in selections]
+    return set(map(run_location_of, selections + audits))
+
+
+def _has_expired(store: Store, run: RunFiles, days: int, sweeper: Sweeper) -> bool:
+    # A rollback holds its version's run first, and may have done so since the listing.
+    return sweeper.is_old(run.newest, timedelta(days=days)) and all(
+        sweeper.is_old(file) for file in walk(store.folder, run.location)
+    )
+
+
+def _sound(run: RunFiles) -> dict[str, File]:
+    committed = run.committed
+    return {
+        path: file
+        for path, file in run.files.items()
+        if not is_draft(file)
+        and (path.count("/") < 2 or "/".join(path.split("/")[:2]) in committed)
+    }
+
+
+def _debris(run: RunFiles) -> list[File]:
+    """What attempts that were never committed left behind."""
+    return [run.files[path] for path in run.files.keys() - _sound(run).keys()]
+
+
+def _working_files(run: RunFiles) -> list[File]:
+    # Where a DAG ends at its scores, those are its results.
+    superseded = Checks.kind in run.kinds
+    return [
+        file
+        for path, file in _sound(run).items()
+        if _WORKING_FILES.fullmatch(path)
+        or (superseded and path.startswith("score/") and file.name not in _SUMMARIES)
+    ]
