@@ -160,7 +160,7 @@ class Folder:
                 with self._beside(path, publish=os.link) as file:
                     file.write(data)
             else:
-                self.retried(self.fs.pipe_file, self.full(path), data, mode="create")
+                self.retried(self._put_if_absent, path, data)
         except FileExistsError:
             # A request whose answer was lost is sent again, and then meets its own write.
             return not self.is_local and self.read(path) == data
@@ -202,6 +202,15 @@ class Folder:
                 raise
             # From a bucket, this means expired or wrong credentials.
             raise Unavailable(f"Storage at {self} refused access: {error}") from error
+
+    def _put_if_absent(self, path: str, data: bytes) -> None:
+        try:
+            self.fs.pipe_file(self.full(path), data, mode="create")
+        except OSError as error:
+            # s3fs recognises a lost race only in Amazon's own wording.
+            if self.fs.exists(self.full(path)):
+                raise FileExistsError(path) from error
+            raise
 
     @contextmanager
     def _beside(self, path: str, publish: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:

@@ -8,6 +8,9 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 # Without it, one of scikit-learn's estimator checks skips.
 os.environ.setdefault("SCIPY_ARRAY_API", "1")
 
+# No S3 client may look for credentials on the network.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -85,8 +85,11 @@ class Decisions:
     def pack(self) -> None:
         """Copy each full block of records into one cache file, which is quicker to fetch."""
         folder, packs = self._store.folder, self._store.folder.names(self._packs)
-        for block in batched(self._files(), PACK_SIZE):
-            if len(block) == PACK_SIZE and not self._unpack(block, packs):
+        blocks = [block for block in batched(self._files(), PACK_SIZE) if len(block) == PACK_SIZE]
+        for outdated in set(packs) - set(map(_pack_name, blocks)):
+            folder.delete(f"{self._packs}/{outdated}")
+        for block in blocks:
+            if not self._unpack(block, packs):
                 data = _PACK.dump_json(self._read(block, []))
                 folder.write(f"{self._packs}/{_pack_name(block)}", gzip.compress(data))
 

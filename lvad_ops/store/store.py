@@ -19,7 +19,8 @@ R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Step)
 
 _OWN_FOLDERS = ("runs", "cache", "models", "datasets")
-_FORMAT_FILE = "runs/.format.json"
+# Named to sort after the marker, as scans of a bucket expect.
+_FORMAT_FILE = "runs/.store.json"
 
 
 class Store:
@@ -131,7 +132,7 @@ class Store:
 
     def _set_up(self) -> None:
         self._claim("runs")
-        probe = f"runs/.{uuid.uuid4().hex}.tmp"
+        probe = f"runs/.probe-{uuid.uuid4().hex}.tmp"
         overwrites = self.folder.create(probe, b"first") and self.folder.create(probe, b"second")
         self.folder.delete(probe)
         if overwrites:

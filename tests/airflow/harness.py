@@ -1,17 +1,15 @@
 """Real Airflow processes, each in a home of its own and on loopback only."""
 
 import os
-import signal
-import socket
 import sqlite3
 import subprocess
 import sys
-import time
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import httpx
-import psutil
+
+from tests import servers
 
 ROOT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
@@ -33,11 +31,6 @@ def query(airflow_home, sql, *parameters):
         return db.execute(sql, parameters).fetchall()
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 def log_in(url, user, password):
     """A client that carries the user's token."""
     client = httpx.Client(base_url=f"{url}/", trust_env=False, timeout=120)
@@ -49,7 +42,7 @@ def log_in(url, user, password):
 
 class Airflow:
     def __init__(self, home, prefix="", **env):
-        port = free_port()
+        (port,) = servers.free_ports(1)
         self.url = f"http://127.0.0.1:{port}{prefix}"
         self.home, self.dags = home, home / "dags"
         self.dags.mkdir(parents=True)
@@ -78,13 +71,9 @@ class Airflow:
     def query(self, sql, *parameters):
         return query(self.home, sql, *parameters)
 
-    def wait_until(self, condition, seconds=420):
-        deadline = time.monotonic() + seconds
-        while not (result := condition()):
-            tasks = "SELECT dag_id, task_id, state FROM task_instance"
-            assert time.monotonic() < deadline, (self.query(tasks), f"logs in {self.home}")
-            time.sleep(0.5)
-        return result
+    def wait_until(self, condition):
+        tasks = "SELECT dag_id, task_id, state FROM task_instance"
+        return servers.wait_until(condition, lambda: (self.query(tasks), f"logs in {self.home}"))
 
     def finished_runs(self, dag_id):
         sql = "SELECT state FROM dag_run WHERE dag_id = ? AND end_date IS NOT NULL ORDER BY id"
@@ -93,38 +82,16 @@ class Airflow:
     @contextmanager
     def serving(self, *others):
         with ExitStack() as stack:
-            for component in ("api-server", "dag-processor", *others):
+            for component in ("dag-processor", *others):
                 stack.enter_context(self._component(*component.split()))
-            self.wait_until(self._api_listens)
+            stack.enter_context(self.serving_pages())
             stack.enter_context(self._component("scheduler", "--skip-serve-logs"))
             yield
 
-    @contextmanager
     def serving_pages(self):
         """The API server alone. Yields its process."""
-        with self._component("api-server") as process:
-            self.wait_until(self._api_listens)
-            yield process
+        return self._component("api-server", port=self.port)
 
-    def _api_listens(self):
-        with socket.socket() as client:
-            return client.connect_ex(("127.0.0.1", self.port)) == 0
-
-    @contextmanager
-    def _component(self, *arguments):
-        with (self.home / f"{arguments[0]}.log").open("w") as log:
-            process = subprocess.Popen(
-                [BIN / "airflow", *arguments],
-                env=os.environ | self.env,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
-        try:
-            yield process
-        finally:
-            family = [psutil.Process(process.pid), *psutil.Process(process.pid).children(True)]
-            for member in family:
-                with suppress(psutil.NoSuchProcess):
-                    member.send_signal(signal.SIGKILL)
-            process.wait()
+    def _component(self, *arguments, port=None):
+        log = self.home / f"{arguments[0]}.log"
+        return servers.running([BIN / "airflow", *arguments], log, self.env, port)

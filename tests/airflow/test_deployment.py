@@ -27,7 +27,7 @@ import pathlib, runpy, sys
 import lvad_ops
 assert "airflow" not in sys.modules
 import lvad_ops.operators, lvad_ops.plugin, lvad_ops.provider, lvad_ops.cli.main
-for folder in ("dags", "plugins"):
+for folder in ("dags", "docker/dags", "plugins"):
     for file in pathlib.Path({str(ROOT)!r}, folder).glob("*.py"):
         runpy.run_path(str(file))
 heavy = {{"torch", "timm", "sklearn", "skimage", "scipy"}} & sys.modules.keys()

@@ -1,9 +1,7 @@
 """A reviewer in Chromium, against `lvad-ops up`."""
 
 import json
-import os
 import re
-import shutil
 import signal
 import subprocess
 import time
@@ -12,14 +10,10 @@ import psutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.airflow.harness import BIN, free_port, log_in, query, run
+from tests import servers
+from tests.airflow.harness import BIN, log_in, query, run
 from tests.airflow.test_command_line import as_flags
 from tests.pictures import blue, green, many, put, red
-
-CHROMIUM = shutil.which("chromium") or shutil.which("google-chrome")
-pytestmark = pytest.mark.skipif(
-    not CHROMIUM and not os.environ.get("CI"), reason="needs chromium or google-chrome on the PATH"
-)
 
 
 @pytest.fixture
@@ -27,7 +21,7 @@ def page():
     expect.set_options(timeout=60_000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=CHROMIUM, args=["--disable-gpu", "--disable-quic"]
+            executable_path=servers.program("chromium"), args=["--disable-gpu", "--disable-quic"]
         )
         opened = browser.new_page(viewport={"width": 1400, "height": 900}, color_scheme="dark")
         opened.set_default_timeout(90_000)
@@ -37,7 +31,7 @@ def page():
 
 @pytest.fixture
 def up(tmp_path):
-    port = free_port()
+    port = servers.free_ports(1)[0]
     command = [BIN / "lvad-ops", "up", "--home", tmp_path / "home", "--port", str(port)]
     with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
@@ -115,7 +109,7 @@ def test_a_kept_image_is_no_longer_flagged_by_the_next_audit(tmp_path, tiny, up,
     family = up.children(recursive=True)
     listening = [c for p in family for c in p.net_connections() if c.status == psutil.CONN_LISTEN]
     assert {connection.laddr.ip for connection in listening} == {"127.0.0.1"}
-    second = run(BIN / "lvad-ops", "up", "--home", home, "--port", free_port())
+    second = run(BIN / "lvad-ops", "up", "--home", home, "--port", servers.free_ports(1)[0])
     assert (second.returncode, "already up" in second.stderr) == (1, True)
     up.send_signal(signal.SIGHUP)
     assert up.wait(90) == 0

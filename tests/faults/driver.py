@@ -1,0 +1,129 @@
+"""Runs all three pipelines, each task in a process of its own that fails at each write in turn.
+
+A script, because a process that has computed with torch cannot be forked safely.
+"""
+
+import json
+import multiprocessing
+import os
+import signal
+import sys
+from itertools import count
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import safetensors.numpy
+
+import lvad_ops.images.backbone  # noqa: F401 (so that no task pays for the import)
+from lvad_ops.errors import Unavailable
+from lvad_ops.folder import Folder
+from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
+from lvad_ops.stages.promote import promote
+from lvad_ops.stages.select import select
+from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.store import Store
+from tests import pipelines as stages
+from tests.pipelines import ORIGIN
+
+
+def kill_at(write):
+    writes = count(1)
+
+    def fsync(descriptor):
+        if next(writes) == write:
+            os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    os.fsync = fsync
+
+
+def fill_the_disk_at(write):
+    writes, real = count(1), Path.open
+
+    def open_draft(path, *arguments, **options):
+        is_full = path.suffix == ".tmp" and next(writes) >= write
+        return real(Path("/dev/full") if is_full else path, *arguments, **options)
+
+    Path.open = open_draft
+    os.fsync = lambda _: None
+
+
+def in_a_process(task, prepare=lambda: None):
+    """What the task returns, or else how it ended."""
+    receiving, sending = multiprocessing.Pipe(duplex=False)
+
+    def child():
+        prepare()
+        try:
+            sending.send(task())
+        except Unavailable as error:
+            sending.send(str(error))
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    sending.close()
+    try:
+        return receiving.recv()
+    except EOFError:
+        process.join()
+        return f"exit {process.exitcode}"
+
+
+def files_that_open(root):
+    """Every file that a reader could meet, with its identity. Raises if one is half-written."""
+    found = {}
+    for path in root.rglob("[!.]*.*"):
+        if path.suffix == ".parquet":
+            pq.ParquetFile(path, page_checksum_verification=True).read()
+        elif path.suffix == ".json":
+            json.loads(path.read_bytes())
+        elif path.suffix == ".safetensors":
+            safetensors.safe_open(path, "numpy")
+        elif path.suffix == ".html":
+            assert path.read_text().rstrip().endswith("</html>")
+        if path.is_file() and not {"checkpoints", "lvad"} & set(path.parts):
+            found[path] = path.stat().st_ino
+    return found
+
+
+def main(root, good, incoming, fault, audit_settings, retrain_settings):
+    store, endings, known = Store(Folder.at(root)), {}, {}
+    fail_at = {"kill": kill_at, "full disk": fill_the_disk_at}[fault]
+
+    def run(stage, *arguments):
+        def task():
+            # A retry of the first task starts the run again.
+            return stage(store, *(a() if callable(a) else a for a in arguments))
+
+        for write in range(1, 30):
+            result = in_a_process(task, lambda write=write: fail_at(write))
+            now = in_a_process(lambda: files_that_open(Path(root)))
+            assert isinstance(now, dict), f"{stage.__name__} left a half-written file"
+            assert known.items() <= now.items(), f"{stage.__name__} lost or rewrote a file"
+            known.update(now)
+            if not isinstance(result, str):
+                return result
+            endings.setdefault(stage.__name__, set()).add(result)
+        raise AssertionError(result)
+
+    FeatureCache.images_per_part = 8
+    good, incoming = Folder.at(good), Folder.at(incoming)
+    settings = AuditSettings.model_validate_json(audit_settings)
+    step = run(stages.scan, lambda: store.start_run("set", "audit", ORIGIN), good, settings)
+    step = [run(stages.extract, run(stages.plan, step, settings), 0, good)]
+    for stage in (stages.fit, stages.score, stages.check, stages.report, stages.gate):
+        step = run(stage, step, settings)
+
+    step = run(select, "set", ORIGIN, RetrainSettings.model_validate_json(retrain_settings), None)
+    step = run(stages.train, run(stages.cutpaste, step, good), good)
+    run(promote, run(stages.evaluate, step, good, None))
+
+    settings = InspectSettings()
+    step = run(stages.scan, lambda: store.start_run("set", "inspect", ORIGIN), incoming, settings)
+    step = run(stages.inspection_report, run(stages.inspect, step, incoming), settings)
+    run(stages.gate, step, settings)
+    print(json.dumps({stage: sorted(seen) for stage, seen in endings.items()}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,133 @@
+from threading import Timer
+
+import pytest
+
+from lvad_ops import walking
+from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.folder import Folder
+from lvad_ops.settings import AuditSettings
+from lvad_ops.stages.extract import extract
+from lvad_ops.store.decisions import Decisions, Target
+from lvad_ops.store.store import Store
+from tests.faults.conftest import SECRET
+from tests.pictures import blue, encoded, many, put, red
+from tests.pipelines import ORIGIN, run_audit
+
+NAMES = ["l'església, #1 [50%].png", "a+b &c?.png", "=1+1*.png", "写真.png", "deep/er/x.png"]
+
+
+@pytest.fixture
+def files():
+    return many("red/", red, 10) | {f"red/{name}": red(20 + n) for n, name in enumerate(NAMES)}
+
+
+@pytest.fixture
+def source(link, prefix, files):
+    folder = link.folder(prefix)
+    for path, image in files.items():
+        folder.write(path, encoded(image))
+    return folder
+
+
+@pytest.fixture
+def audit(link, prefix, source, tiny):
+    """With the store inside the source."""
+    store = Store(link.folder(f"{prefix}/store"))
+    return lambda source=source, **more: run_audit(store, source, AuditSettings(**tiny), **more)
+
+
+def test_a_bucket_gives_the_results_of_a_folder(audit, source, files, tiny, tmp_path, monkeypatch):
+    monkeypatch.setattr(walking, "KEYS_PER_PAGE", 4)
+    source.fs.call_s3("put_object", Bucket="bucket", Key=f"{tmp_path.name}/empty/", Body=b"")
+    on_disk = run_audit(
+        Store(Folder.at(tmp_path / "store")), put(tmp_path / "source", files), AuditSettings(**tiny)
+    )
+
+    assert audit().rows == on_disk.rows
+
+
+def test_a_listing_fetches_a_page_only_when_it_is_needed(link, source, monkeypatch):
+    monkeypatch.setattr(walking, "KEYS_PER_PAGE", 4)
+    link.requests.clear()
+    listed = walking.walk(source)
+
+    next(listed)
+    assert len(link.requests) == 1
+    assert (len(list(listed)), len(link.requests)) == (14, 4)
+
+
+@pytest.mark.parametrize("place", ["", "/list.csv"])
+def test_only_a_changed_object_is_downloaded_again(audit, link, prefix, source, place):
+    source.write("list.csv", b"path\n" + b"".join(b"red/%03d.png\n" % n for n in range(10)))
+    audit(link.folder(prefix + place))
+    source.write("red/000.png", encoded(blue(0)))
+    source.write("red/001.png", encoded(red(1)))
+    link.requests.clear()
+
+    assert audit(link.folder(prefix + place)).summary.embedded == 1
+    fetched = {r.split()[1] for r in link.requests if r.startswith("GET") and ".png " in r}
+    assert fetched == {f"/{source.full('red/000.png')}"}
+
+
+def test_a_short_outage_is_ridden_out(audit, link):
+    def cut(*_):
+        link.is_up = False
+        Timer(0.3, setattr, (link, "is_up", True)).start()
+
+    summary = audit(meanwhile=cut).summary
+
+    assert (summary.images, summary.unreadable) == (15, 0)
+
+
+def test_a_long_outage_fails_the_task_and_calls_no_image_bad(link, source, tiny, tmp_path):
+    def attempt_while_down(store, plan):
+        link.is_up = False
+        with pytest.raises(Unavailable, match="failed 3 times"):
+            extract(store, plan, 0, source)
+        link.is_up = True
+
+    store = Store(Folder.at(tmp_path))
+    summary = run_audit(store, source, AuditSettings(**tiny), meanwhile=attempt_while_down).summary
+
+    assert (summary.images, summary.unreadable) == (15, 0)
+
+
+def test_an_outage_of_the_store_costs_no_cached_features(audit, link):
+    def attempt_while_down(store, plan):
+        link.is_up = False
+        with pytest.raises(Unavailable):
+            extract(store, plan, 0, store.folder)
+        link.is_up = True
+
+    first = audit()
+    second = audit(meanwhile=attempt_while_down)
+
+    assert second.summary.embedded == 0
+    assert second.column("score") == first.column("score")
+
+
+def test_a_decision_whose_answer_was_lost_is_recorded_once(link, prefix):
+    decisions = Decisions(Store(link.folder(prefix)), "set")
+    link.loses_answer_to = "PUT"
+
+    decisions.add("keep", [Target(content_id="a", path="a")], "me")
+
+    assert (link.loses_answer_to, decisions.count()) == (None, 1)
+
+
+def test_wrong_credentials_are_named_as_the_cause_and_not_repeated(audit, link, prefix):
+    with pytest.raises(Unavailable, match="refused access") as refusal:
+        audit(link.folder(prefix, secret=f"{SECRET}-wrong"))
+
+    assert SECRET not in str(refusal.value)
+
+
+def test_storage_that_ignores_conditional_writes_is_refused(link, prefix):
+    folder = link.folder(prefix)
+    folder.fs.connect().meta.events.register(
+        "provide-client-params.s3.PutObject",
+        lambda params, **_: params.pop("IfNoneMatch", 0) and None,
+    )
+
+    with pytest.raises(InputError, match="conditional writes"):
+        Store(folder).start_run("set", "audit", ORIGIN)
