@@ -1,12 +1,7 @@
 """The default detector, through `lvad-ops train` and `lvad-ops inspect`, on MVTec-style folders."""
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -15,24 +10,13 @@ from PIL import Image
 from sklearn.metrics import roc_auc_score
 
 from benchmarks import tables
+from benchmarks.commands import command
 
 # product:seed:share of the training folder that is defective
 RUNS = [
     *(f"screw:{seed}:0" for seed in range(3)),
     *("bottle:0:0", "capsule:0:0", "fryum:0:0", "screw:0:0.05", "capsule:0:0.05"),
 ]
-
-
-def command(*arguments: object) -> tuple[dict, float, float]:
-    """The JSON output, the seconds taken and the peak memory in GB."""
-    start = time.perf_counter()
-    line = [Path(sys.executable).with_name("lvad-ops"), *map(str, arguments), "--json"]
-    process = subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL)
-    facts = json.load(process.stdout)
-    _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 3):
-        raise SystemExit(f"{line}: {facts}")
-    return facts, time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 
 
 def arrange(product: Path, scratch: Path, share: float, seed: int) -> None:

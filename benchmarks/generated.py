@@ -6,17 +6,19 @@ import io
 import numpy as np
 from PIL import Image
 
+from lvad_ops.concurrency import threaded_map
+from lvad_ops.cores import usable_cores
 from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.methods.copies import SIGNATURE_BYTES
 from lvad_ops.methods.defaults import MEASURES
-from lvad_ops.settings import AuditSettings
+from lvad_ops.settings import AuditSettings, FeatureSettings
 from lvad_ops.stages.check import check
 from lvad_ops.stages.fit import fit
 from lvad_ops.stages.gate import gate
-from lvad_ops.stages.plan import cache_key, plan
+from lvad_ops.stages.plan import cache_key
 from lvad_ops.stages.report import report
 from lvad_ops.stages.score import score
-from lvad_ops.store.audit import FILES, Extraction, Scan, Verdict
+from lvad_ops.store.audit import FILES, Extraction, Plan, Scan, Verdict
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.records import Origin
 from lvad_ops.store.store import Store
@@ -25,29 +27,54 @@ from lvad_ops.store.tables import to_batches, write_batches
 STRANGERS = 0.02
 
 
+# In their DAG's order. Each takes the store, the last one's step and the settings.
+STAGES = (fit, score, check, report, gate)
+
+
 def generated_audit(store: Store, name: str, images: int, classes: int, width: int) -> Verdict:
-    # A backbone's name of its own keeps each size in a cache of its own.
+    step, settings = generated_extraction(store, name, images, classes, width)
+    for stage in STAGES:
+        step = stage(store, step, settings)
+    return step
+
+
+def generated_extraction(
+    store: Store, name: str, images: int, classes: int, width: int
+) -> tuple[list[Extraction], AuditSettings]:
+    """Starts a run. A second call with more images adds to the same data set."""
+    # A backbone's name of its own keeps each data set in a cache of its own.
     settings = AuditSettings(backbone=f"generated.{name}")
-    ids = sorted(hashlib.sha256(f"{name}{n}".encode()).hexdigest() for n in range(images))
+    ids = [hashlib.sha256(f"{name}{n}".encode()).hexdigest() for n in range(images)]
+    last = next(store.steps(name, "audit", Scan), None)
+    cache = FeatureCache(store, cache_key(settings))
+    _fill_cache(cache, ids, last.files_found if last else 0, classes, width)
     scan = _scan(store, name, ids, classes)
-    _fill_cache(FeatureCache(store, cache_key(settings)), ids, classes, width)
-    planned = plan(store, scan, settings)
-    location = store.new_step(planned.run_location, Extraction)
-    shard = Extraction(location=location, plan=planned.location, shard=0, embedded=0)
-    checks = check(store, score(store, fit(store, [shard], settings), settings), settings)
-    return gate(store, report(store, checks, settings), settings)
+    planned = Plan(
+        location=store.new_step(scan.run_location, Plan),
+        scan=scan.location,
+        settings=FeatureSettings(backbone=settings.backbone),
+        cache_key=cache_key(settings),
+        images=0,
+        shards=1,
+    )
+    location = store.new_step(store.commit(planned).run_location, Extraction)
+    return [Extraction(location=location, plan=planned.location, shard=0, embedded=0)], settings
 
 
-def _fill_cache(cache: FeatureCache, ids: list[str], classes: int, width: int) -> None:
-    rng = np.random.default_rng(0)
-    centres = rng.normal(size=(classes, width))
+def _fill_cache(cache: FeatureCache, ids: list[str], first: int, classes: int, width: int) -> None:
+    centres = np.random.default_rng(0).standard_normal((classes, width), np.float32)
+    rng = np.random.default_rng([1, first])
     # As many as a row group holds, so that compression gains no more than on photos.
     thumbnails = [_thumbnail(rng) for _ in range(128)]
-    for start in range(0, len(ids), cache.images_per_part):
+
+    def write_part(start: int) -> None:
+        rng = np.random.default_rng([2, start])
         numbers = np.arange(start, min(start + cache.images_per_part, len(ids)))
         belongs = rng.random((len(numbers), 1)) > STRANGERS
-        noise = rng.normal(size=(len(numbers), width))
-        vectors = np.square((2 * belongs * centres[numbers % classes] + noise).clip(0), dtype="f4")
+        noise = rng.standard_normal((len(numbers), width), np.float32)
+        vectors = np.square(
+            (belongs * (2 * centres[numbers % classes]) + noise).clip(0), dtype="f4"
+        )
         rows = (
             {"image_id": ids[n], "passing": False, "width": 640, "height": 480, "vector": vector}
             | {"thumbnail": thumbnails[n % 128], "signature": rng.bytes(SIGNATURE_BYTES)}
@@ -55,6 +82,9 @@ def _fill_cache(cache: FeatureCache, ids: list[str], classes: int, width: int) -
             for n, vector in zip(numbers, vectors, strict=True)
         )
         cache.write(f"generated-{start}", rows)
+
+    starts = range(first, len(ids), cache.images_per_part)
+    list(threaded_map(write_part, starts, threads=usable_cores()))
 
 
 def _thumbnail(rng: np.random.Generator) -> bytes:

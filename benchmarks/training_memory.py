@@ -7,7 +7,7 @@ from pathlib import Path
 from PIL import Image
 
 from benchmarks import tables
-from benchmarks.defects import command
+from benchmarks.commands import command
 
 
 def main() -> None:
