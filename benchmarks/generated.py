@@ -46,9 +46,9 @@ def generated_extraction(
     settings = AuditSettings(backbone=f"generated.{name}")
     ids = [hashlib.sha256(f"{name}{n}".encode()).hexdigest() for n in range(images)]
     last = next(store.steps(name, "audit", Scan), None)
+    scan = _scan(store, name, ids, classes)
     cache = FeatureCache(store, cache_key(settings))
     _fill_cache(cache, ids, last.files_found if last else 0, classes, width)
-    scan = _scan(store, name, ids, classes)
     planned = Plan(
         location=store.new_step(scan.run_location, Plan),
         scan=scan.location,

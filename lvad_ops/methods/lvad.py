@@ -29,10 +29,10 @@ from lvad_ops.methods.shells import Floats, Shells
 
 FORMAT = 1
 # Raise it when the same rows would give another model, so that audits fit theirs again.
-REVISION = 1
+REVISION = 2
 POINTS_PER_CLUSTER = 10
-# The share of points, by affinity, that define what is normal. The rest may all be anomalies.
-CORE_SHARE = 0.7
+# The paper's affinity needs good clusters. Votes and neighbourhoods do as well with rough ones.
+ROUGH_CLUSTERING = {"init": "random", "max_iter": 3, "tol": 0}
 # Below this, there are too few clusters for affinities to tell points apart.
 MIN_FOR_AFFINITY = 50
 
@@ -51,7 +51,7 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     method : {"neighbourhood", "paper"}
         "paper" scores by the affinity of Lin, Liu and Liu (ECCV 2022). "neighbourhood" takes the
-        square root of each feature, uses that affinity to choose a core of trusted points, and
+        square root of each feature, lets the clusters vote for a core of trusted points, and
         scores by similarity to the nearest quarter of the core.
     n_clusters : int
         The most clusters to use. Small sets get one for every ten points.
@@ -103,26 +103,22 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         self._validate_params()
         rows = _distinct_rows(validate_data(self, X, dtype=_FLOATS, order="C"))
         self.n_distinct_ = len(rows)
-        self.grand_mean_ = float(self._compress(rows).mean())
+        is_ergodic = self.normalization == "ergodic"
+        self.grand_mean_ = float(self._compress(rows).mean()) if is_ergodic else 0.0
         points = self._normalise(rows)
 
         cluster_of = self._cluster(points)
-        shells = Shells.fit(points, cluster_of)
-        affinity = shells.affinity(points)
-        # Closeness to the mean breaks ties, which is all that a very small set has.
-        best_first = np.lexsort((-points @ points.mean(axis=0), -affinity))
-        core = best_first[: math.ceil(CORE_SHARE * len(points))]
-        neighbourhood = Neighbourhood.fit(points[core], cluster_of[core])
+        neighbourhood = Neighbourhood.fit(points, cluster_of)
         similarity = neighbourhood.similarity(points)
         self.scale_ = DeviationScale.fit(similarity)
 
-        has_affinity = len(points) >= MIN_FOR_AFFINITY and len(shells.sizes) > 0
-        self.method_ = self.method if has_affinity else "neighbourhood"
-        if self.method_ == "paper":
-            self.shells_ = shells
-            self.ladder_ = _ladder(affinity, self.scale_.deviations(similarity))
+        wants_affinity = self.method == "paper" and len(points) >= MIN_FOR_AFFINITY
+        shells = Shells.fit(points, cluster_of) if wants_affinity else None
+        if shells is not None and len(shells.sizes):
+            self.method_, self.shells_ = "paper", shells
+            self.ladder_ = _ladder(shells.affinity(points), self.scale_.deviations(similarity))
         else:
-            self.neighbourhood_ = neighbourhood
+            self.method_, self.neighbourhood_ = "neighbourhood", neighbourhood
         if self.too_small_:
             warnings.warn(
                 f"{len(rows)} distinct samples are too few to judge, so none will be called an "
@@ -221,8 +217,10 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _compress(self, rows: Floats) -> Floats:
         """The square root keeps a few strong activations from deciding a distance."""
-        rows = rows.astype(np.float64)
-        return rows if self.method == "paper" else np.copysign(np.sqrt(np.abs(rows)), rows)
+        if self.method == "paper":
+            return rows.astype(np.float64)
+        roots = np.abs(rows, dtype=np.float64)
+        return np.copysign(np.sqrt(roots, out=roots), rows, out=roots)
 
     def _normalise(self, rows: Floats) -> NDArray[np.float32]:
         rows = self._compress(rows)
@@ -235,7 +233,8 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         with warnings.catch_warnings():
             # Fewer distinct points than clusters just leaves some clusters empty.
             warnings.simplefilter("ignore", ConvergenceWarning)
-            kmeans = KMeans(count, n_init=1, random_state=self.random_state)
+            options = {} if self.method == "paper" else ROUGH_CLUSTERING
+            kmeans = KMeans(count, n_init=1, random_state=self.random_state, **options)
             return np.asarray(kmeans.fit_predict(points))
 
 

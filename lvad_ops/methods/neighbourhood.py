@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from lvad_ops.methods.shells import Floats
 
+# The share of points that define what is normal. The rest may all be anomalies.
+CORE_SHARE = 0.7
 # Wide enough that a group of strangers cannot fill it, narrow enough for several kinds of normal.
 NEIGHBOURHOOD_SHARE = 0.25
 MIN_NEIGHBOURS = 8
@@ -16,6 +20,17 @@ MIN_NEIGHBOURS = 8
 MAX_SINGLE_POINTS = 200
 
 _SAME_POINT = 1 - 1e-6
+
+
+def votes(points: Floats, cluster_of: NDArray[np.integer]) -> NDArray[np.float64]:
+    """How much of the data holds each unit vector to be near, from 0 to 1.
+
+    As in LVAD, each cluster turns distance into a rank of its own, and weighs as many as its
+    members. So a group of strangers gains nothing from being tighter than the normal points.
+    """
+    means, sizes = _group_means(points, cluster_of)
+    ranks = (rankdata(-means @ points.T, axis=1) - 1) / len(points)
+    return np.asarray(sizes @ (1 - ranks / CORE_SHARE).clip(0) / len(points))
 
 
 @dataclass(frozen=True)
@@ -26,11 +41,11 @@ class Neighbourhood:
     sizes: NDArray[np.int64]  # (n_groups,)
 
     @classmethod
-    def fit(cls, core: Floats, cluster_of: NDArray[np.integer]) -> Neighbourhood:
-        group_of = cluster_of if len(core) > MAX_SINGLE_POINTS else np.arange(len(core))
-        is_member = group_of == np.unique(group_of)[:, None]
-        sizes = is_member.sum(axis=1)
-        return cls((is_member.astype(np.float64) @ core / sizes[:, None]).astype(np.float32), sizes)
+    def fit(cls, points: Floats, cluster_of: NDArray[np.integer]) -> Neighbourhood:
+        best_first = np.argsort(-votes(points, cluster_of), kind="stable")
+        core = best_first[: math.ceil(CORE_SHARE * len(points))]
+        group_of = cluster_of[core] if len(core) > MAX_SINGLE_POINTS else np.arange(len(core))
+        return cls(*_group_means(points[core], group_of))
 
     def similarity(self, points: Floats) -> NDArray[np.float64]:
         """Each unit vector's mean cosine to its nearest core points, itself left out."""
@@ -42,3 +57,11 @@ class Neighbourhood:
         wanted = max(NEIGHBOURHOOD_SHARE * self.sizes.sum(), MIN_NEIGHBOURS)
         taken = np.diff(np.minimum(sizes.cumsum(axis=1), wanted), axis=1, prepend=0)
         return np.asarray((cosines * taken).sum(axis=1) / taken.sum(axis=1))
+
+
+def _group_means(
+    points: Floats, group_of: NDArray[np.integer]
+) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+    groups, sizes = np.unique(group_of, return_counts=True)
+    means = [points[group_of == group].mean(axis=0, dtype=np.float64) for group in groups]
+    return np.array(means, np.float32), sizes

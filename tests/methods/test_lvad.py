@@ -11,7 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lvad_ops import LVAD
 from lvad_ops.methods.lvad import TooFewSamplesWarning
-from lvad_ops.methods.neighbourhood import Neighbourhood
+from lvad_ops.methods.neighbourhood import Neighbourhood, votes
 from lvad_ops.methods.shells import Shells
 
 METHODS = ["neighbourhood", "paper"]
@@ -83,9 +83,25 @@ def test_similarity_is_the_mean_cosine_to_the_nearest_others():
     angles = np.radians(np.arange(12) * 5.0)
     core = np.stack([np.cos(angles), np.sin(angles)], axis=1)
 
-    similarity = Neighbourhood.fit(core, np.zeros(12, int)).similarity(core[:1])
+    similarity = Neighbourhood(core, np.ones(12, int)).similarity(core[:1])
 
     assert_allclose(similarity, np.cos(angles[1:9]).mean(), rtol=1e-6)
+
+
+def test_each_cluster_votes_by_rank_with_the_weight_of_its_members():
+    angles = np.radians([0, 10, 30, 80, 90])
+    points = np.stack([np.cos(angles), np.sin(angles)], axis=1)
+    ranks = np.array([[1, 0, 2, 3, 4], [4, 3, 2, 0, 1], [4, 3, 2, 1, 0]])
+
+    expected = np.array([3, 1, 1]) / 5 @ (1 - ranks / 3.5).clip(0)
+
+    assert_allclose(votes(points, np.array([0, 0, 0, 1, 2])), expected)
+
+
+def test_a_tight_group_of_strangers_does_not_become_the_norm():
+    data = np.concatenate([blob(400, 0, spread=1.0), blob(100, 1, spread=0.2)])
+
+    assert roc_auc_score(np.arange(500) >= 400, LVAD().fit(data).anomaly_score(data)) > 0.99
 
 
 @parametrize_with_checks([LVAD(), LVAD(normalization="ergodic"), LVAD(method="paper")])
