@@ -102,6 +102,9 @@ services:
   worker-1: &worker
     <<: *airflow
     command: [celery, worker, --queues, "default,heavy"]
+    # Each worker sizes its threads by this, and cannot see the other's tasks.
+    cpus: ${CORES_PER_WORKER:-2}
+    stop_grace_period: 10m
     environment:
       <<: *airflow-environment
       # So that a stop reaches Celery alone, which lets its task finish.

@@ -14,8 +14,8 @@ class Pruned(InputError):
 
     def __init__(self, location: str) -> None:
         super().__init__(
-            f"{location} is no longer in the store, as old runs are pruned. To make it again, "
-            "clear the run from its first task."
+            f"{location} is no longer in the store, as old runs are pruned. An audit's working "
+            "files are made again if you clear its task `plan`."
         )
 
 

@@ -198,10 +198,10 @@ class Folder:
             cause = gave_up.last_attempt.exception()
             raise Unavailable(f"Storage at {self} failed {_ATTEMPTS} times: {cause}") from cause
         except PermissionError as error:
-            if self.is_local:
+            if self.is_local or "InvalidObjectState" in str(error.__cause__):
                 raise
-            # From a bucket, this means expired or wrong credentials.
-            raise Unavailable(f"Storage at {self} refused access: {error}") from error
+            # From a bucket, unless the object is archived, this means expired or wrong credentials.
+            raise Unavailable(f"Storage at {self} refused access ({args[0]}): {error}") from error
 
     def _put_if_absent(self, path: str, data: bytes) -> None:
         try:

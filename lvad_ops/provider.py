@@ -25,7 +25,7 @@ def get_provider_info() -> dict[str, Any]:
                     ),
                     "store_conn_id": _option("Connection for the store.", example="aws_default"),
                     "keep_whole_runs": _option(
-                        "The newest runs of each name and pipeline that keep their galleries and "
+                        "The newest audits of each name that keep their galleries and "
                         f"working files. If empty, {RetentionSettings().keep_whole_runs}.",
                         example="30",
                     ),

@@ -130,7 +130,7 @@ class InspectSettings(ScanSettings, GateSettings):
 
 class RetentionSettings(Settings):
     keep_whole_runs: int = Field(14, ge=1)
-    """Of each name and pipeline. Older runs lose their galleries and working files."""
+    """Of each name and pipeline. Older audits lose their galleries and working files."""
     delete_runs_after_days: int | None = Field(None, ge=3, le=100_000)
     """Other runs that are untouched for this long keep only their summaries. By default, never."""
 

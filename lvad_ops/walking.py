@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
+from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
 
 KEYS_PER_PAGE = 1000
@@ -43,8 +44,13 @@ def walk(folder: Folder, path: str = "") -> Iterator[File]:
 
 
 def _s3_pages(folder: Folder, path: str) -> Iterator[File]:
-    """s3fs would hold the whole listing, and make a request for each folder."""
+    """s3fs would hold the whole listing, and make a request for each folder.
+
+    Only directory buckets list their keys in no order.
+    """
     bucket, _, root = folder.root.partition("/")
+    if bucket.endswith("--x-s3"):
+        raise InputError(f"{folder} is in a directory bucket. Use a general purpose one.")
     root = root and f"{root}/"
     query = {"Bucket": bucket, "Prefix": root + (path and f"{path}/"), "MaxKeys": KEYS_PER_PAGE}
     while True:

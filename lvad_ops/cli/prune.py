@@ -9,13 +9,15 @@ from rich.filesize import decimal
 from lvad_ops.cli import options, terminal
 from lvad_ops.settings import RetentionSettings
 
-_DEFAULTS = RetentionSettings()
-
 
 def prune(
     keep_whole_runs: Annotated[
-        int, typer.Option(help="The newest runs of each name that keep their galleries.")
-    ] = _DEFAULTS.keep_whole_runs,
+        int | None,
+        typer.Option(
+            help="The newest audits of each name that keep their galleries.",
+            show_default="as the daily pruning does",
+        ),
+    ] = None,
     delete_runs_after_days: Annotated[
         int | None,
         typer.Option(help="Delete the results of other runs this old.", show_default="never"),
@@ -24,14 +26,18 @@ def prune(
     home: options.HomeOption = options.DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Free space in the store. Audits and inspections do this once a day, with the defaults."""
+    """Free space in the store. Audits and inspections also do this, once a day."""
+    given = options.settings_among(locals(), RetentionSettings)
     with terminal.usage_checked():
-        settings = RetentionSettings(**options.settings_among(locals(), RetentionSettings))
-    from lvad_ops.stages.retention.prune import prune as prune_store
+        RetentionSettings(**given)
+    from lvad_ops.stages.retention import prune as stage
 
     with terminal.failures_explained(as_json):
-        deleted = prune_store(options.open_store(store, home), settings)
+        opened = options.open_store(store, home)
+        deleted = stage.prune(opened, stage.daily_settings(opened).model_copy(update=given))
     if as_json:
         terminal.say_json(asdict(deleted))
     else:
         terminal.say(f"Deleted {deleted.files:,} files, {decimal(deleted.bytes)}.")
+    if deleted.problems:
+        raise typer.Exit(terminal.Status.ERROR)

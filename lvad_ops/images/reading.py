@@ -23,7 +23,7 @@ def read_image(source: Folder, path: str, expected_id: str | None = None) -> byt
             raise Unavailable(f"The folder {source} has disappeared or been emptied.") from error
         raise UnreadableImage("deleted during the run") from error
     except PermissionError as error:
-        raise UnreadableImage("permission denied") from error
+        raise UnreadableImage("permission denied" if source.is_local else "archived") from error
     if expected_id is not None and content_id(data) != expected_id:
         raise UnreadableImage("changed during the run")
     return data

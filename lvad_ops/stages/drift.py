@@ -203,7 +203,7 @@ def _line_up_samples(db: Workspace, features: FeatureCache) -> None:
                if(now.content_id IS NULL, was.label, now.label) AS label
         FROM was LEFT JOIN now USING (content_id)
         JOIN cached c ON c.image_id = coalesce(now.image_id, was.image_id) AND c.error IS NULL
-        ORDER BY content_id, c.retired, c.part
+        ORDER BY content_id, c.part
         """,
         copy_issues=list(COPY_ISSUES),
     )

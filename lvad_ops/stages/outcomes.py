@@ -47,9 +47,7 @@ def find_missing(db: Workspace, cache: PartCache, verified: datetime | None) -> 
     cache.load_catalogue(db)
     needed = db.rows("SELECT DISTINCT part FROM cached SEMI JOIN files USING (image_id)")
     damaged = cache.verify({row["part"] for row in needed}, verified)
-    db.run(
-        "DELETE FROM cached WHERE passing OR retired OR part IN $parts::VARCHAR[]", parts=damaged
-    )
+    db.run("DELETE FROM cached WHERE passing OR part IN $parts::VARCHAR[]", parts=damaged)
     db.run(f"""
         CREATE TABLE work AS
         SELECT {WORK_COLUMNS} FROM files ANTI JOIN cached USING (image_id)
@@ -64,23 +62,25 @@ def locate_images(db: Workspace, cache: PartCache, own_parts: str) -> None:
 
     `own_parts` is what the names of this run's parts begin with.
     """
-    cache.load_catalogue(db)
-    db.run(
-        """
-        CREATE TABLE images AS
-        FROM cached SEMI JOIN files USING (image_id)
-        WHERE NOT passing OR starts_with(part, $own_parts)
-        QUALIFY row_number() OVER (
-            PARTITION BY image_id ORDER BY error NULLS FIRST, retired, part
-        ) = 1
-        """,
-        own_parts=own_parts,
-    )
-    lost = "SELECT count(*) FROM files ANTI JOIN images USING (image_id) WHERE status = 'ok'"
-    if count := db.value(lost):
-        raise Unavailable(
-            f"{count:,} images left the cache during the run. The next run restores them."
+    # A part may have been retired since the run was planned, with no copy made.
+    for retired_too in (False, True):
+        cache.load_catalogue(db, retired_too)
+        db.run(
+            """
+            CREATE OR REPLACE TABLE images AS
+            FROM cached SEMI JOIN files USING (image_id)
+            WHERE NOT passing OR starts_with(part, $own_parts)
+            QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY error NULLS FIRST, part) = 1
+            """,
+            own_parts=own_parts,
         )
+        db.run("DROP TABLE cached")
+        lost = "SELECT count(*) FROM files ANTI JOIN images USING (image_id) WHERE status = 'ok'"
+        if not (count := db.value(lost)):
+            return
+    raise Unavailable(
+        f"{count:,} images left the cache during the run. The next run restores them."
+    )
 
 
 def count_results(db: Workspace) -> dict[str, Any]:

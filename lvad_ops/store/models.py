@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from datetime import UTC, datetime
 from functools import partial
 from typing import Literal, cast
@@ -57,6 +57,10 @@ class Models:
     def versions(self) -> list[Version]:
         """Oldest first."""
         return self._all("versions", Version)
+
+    def newest(self) -> Iterator[Version]:
+        """Newest first, each read only when it is asked for."""
+        return (self.version(f"v{number}") for number in reversed(self._numbers("versions")))
 
     def version(self, version: str) -> Version:
         number = re.fullmatch(r"v?([0-9]{1,9})", version)

@@ -61,7 +61,8 @@ class PartCache:
         self._store, self._folder, self._root = store, store.folder, f"{self.home}/{key}"
 
     def parts(self) -> dict[str, Part]:
-        files = {file.name: file for file in walk(self._folder, self._root)}
+        listed = walk(self._folder, self._root)
+        files = {file.name: file for file in listed if file.path == f"{self._root}/{file.name}"}
         names = (name.removesuffix(".parquet") for name in files if name.endswith(".parquet"))
         return {
             name: Part(files[f"{name}.parquet"], files.get(f"{name}.retired")) for name in names
@@ -97,7 +98,7 @@ class PartCache:
             return int(self._read(part, ["error"])["error"].null_count)
         return None
 
-    def load_catalogue(self, db: Workspace) -> None:
+    def load_catalogue(self, db: Workspace, retired_too: bool = False) -> None:
         """Make the table `cached`: which part and row hold each image. An image may repeat."""
 
         def entries(part: str) -> list[pa.RecordBatch]:
@@ -106,12 +107,11 @@ class PartCache:
             except (DamagedPart, FileNotFoundError):
                 return []
             table = table.append_column("part", pa.repeat(part, len(table)))
-            table = table.append_column("retired", pa.repeat(bool(parts[part].mark), len(table)))
             return list(table.append_column("row", [np.arange(len(table))]).to_batches())
 
-        parts = self.parts()
+        parts = [name for name, part in self.parts().items() if retired_too or not part.mark]
         found = threaded_map(entries, parts, threads=READ_THREADS)
-        place = [("part", pa.string()), ("retired", pa.bool_()), ("row", pa.int32())]
+        place = [("part", pa.string()), ("row", pa.int32())]
         schema = pa.schema([*map(self.schema.field, self.catalogued), *place])
         db.load("cached", schema, (batch for batches in found for batch in batches))
 

@@ -18,6 +18,9 @@ from lvad_ops.store.records import Origin, Pipeline, Record, Run, Step
 R = TypeVar("R", bound=Record)
 S = TypeVar("S", bound=Step)
 
+# Matches what `new_attempt` gives.
+ATTEMPT = r"[0-9]{8}T[0-9]{6}\.[0-9]{6}Z-[0-9a-f]{8}"
+
 _OWN_FOLDERS = ("runs", "cache", "models", "datasets")
 # Named to sort after the marker, as scans of a bucket expect.
 _FORMAT_FILE = "runs/.store.json"
@@ -32,10 +35,11 @@ class Store:
     def start_run(self, name: str, pipeline: Pipeline, origin: Origin) -> Run:
         """Runs sort by when they started, however late one of their steps is repeated."""
         check_name(name)
-        if not self.exists():
-            self._set_up()
+        is_new = not self.exists()
         for folder in _OWN_FOLDERS:
             self._claim(folder)
+        if is_new:
+            self._set_up()
         started = datetime.now(UTC)
         location = f"runs/{name}/{pipeline}/{_stamp(started)}-{_origin_key(origin)}"
         run = Run(name=name, pipeline=pipeline, origin=origin, started=started, location=location)
@@ -50,7 +54,7 @@ class Store:
 
     def hold(self, run_location: str) -> None:
         """Mark a run as in use, so that pruning spares it and what it builds on."""
-        if self.folder.exists(f"{run_location}/run.json"):
+        if self.exists() and self.folder.exists(f"{run_location}/run.json"):
             self.folder.write(f"{run_location}/held", b"")
 
     def names(self, pipeline: Pipeline) -> list[str]:
@@ -131,7 +135,6 @@ class Store:
         ]
 
     def _set_up(self) -> None:
-        self._claim("runs")
         probe = f"runs/.probe-{uuid.uuid4().hex}.tmp"
         overwrites = self.folder.create(probe, b"first") and self.folder.create(probe, b"second")
         self.folder.delete(probe)

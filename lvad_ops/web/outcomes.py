@@ -5,19 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
-from itertools import islice
+from itertools import chain, islice
 from typing import Literal
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.store.audit import Report, Verdict
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.inspection import Inspection
-from lvad_ops.store.records import Pipeline, Run, Stop
+from lvad_ops.store.models import Models
+from lvad_ops.store.records import Pipeline, Run, Stop, run_location_of
 from lvad_ops.store.retrain import Evaluation, Promotion
 from lvad_ops.store.store import Store
 from lvad_ops.web.access import Visitor
 
 HOURS_TO_STALL = 12
+SKIPPED_RUNS_READ = 14
 
 State = Literal[
     "passed", "promoted", "not live", "refused", "failed", "skipped", "unfinished", "stalled"
@@ -72,9 +74,12 @@ def history(
     return list(threaded_map(lambda run: outcome_of(store, run), runs, threads=READ_THREADS))
 
 
-def last_attempt(store: Store, visitor: Visitor, name: str, pipeline: Pipeline) -> Outcome | None:
+def last_training(store: Store, visitor: Visitor, name: str) -> Outcome | None:
     """The newest run that had something to do."""
-    outcomes = (outcome_of(store, run) for run in store.runs(name, pipeline) if visitor.sees(run))
+    # On data that never changes, every night adds a skipped run. Those are not all read.
+    trained = (store.run(run_location_of(v.model)) for v in Models(store, name).newest())
+    runs = chain(islice(store.runs(name, "retrain"), SKIPPED_RUNS_READ), trained)
+    outcomes = (outcome_of(store, run) for run in runs if visitor.sees(run))
     return next((outcome for outcome in outcomes if outcome.state != "skipped"), None)
 
 

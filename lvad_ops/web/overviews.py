@@ -12,7 +12,7 @@ from lvad_ops.store.models import Models, Version
 from lvad_ops.store.records import Run, run_location_of
 from lvad_ops.store.store import Store
 from lvad_ops.web.access import StoreDep, Visitor, VisitorDep, not_found
-from lvad_ops.web.outcomes import Outcome, history, last_attempt
+from lvad_ops.web.outcomes import Outcome, history, last_training
 from lvad_ops.web.rendering import page
 
 TREND_RUNS, CHART_RUNS, LISTED_RUNS, LISTED_DECISIONS = 14, 90, 20, 100
@@ -26,7 +26,7 @@ def overview(request: Request, store: StoreDep, visitor: VisitorDep) -> Response
     for name in store.folder.names("runs"):
         if audits := history(store, visitor, name, "audit", TREND_RUNS):
             data_sets.append({"name": name, **_latest(audits)})
-        training = last_attempt(store, visitor, name, "retrain")
+        training = last_training(store, visitor, name)
         inspections = history(store, visitor, name, "inspect", TREND_RUNS)
         if training or inspections:
             live = Models(store, name).live()

@@ -1,6 +1,7 @@
 from threading import Timer
 
 import pytest
+from botocore.exceptions import ClientError
 
 from lvad_ops import walking
 from lvad_ops.errors import InputError, Unavailable
@@ -131,3 +132,13 @@ def test_storage_that_ignores_conditional_writes_is_refused(link, prefix):
 
     with pytest.raises(InputError, match="conditional writes"):
         Store(folder).start_run("set", "audit", ORIGIN)
+
+
+def test_an_archived_object_is_unreadable_and_the_run_goes_on(audit, source):
+    def refuse(params, **_):
+        if params["Key"].endswith("red/000.png"):
+            raise ClientError({"Error": {"Code": "InvalidObjectState", "Message": ""}}, "GetObject")
+
+    source.fs.connect().meta.events.register("provide-client-params.s3.GetObject", refuse)
+
+    assert audit().rows["red/000.png"]["reason"] == "archived"

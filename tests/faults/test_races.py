@@ -132,13 +132,18 @@ def test_an_old_retraining_that_is_run_again_does_not_replace_a_newer_model(tmp_
 
 def test_a_store_of_a_newer_format_is_refused_by_name_and_left_alone(any_folder):
     store = Store(any_folder)
-    store.start_run("set", "audit", ORIGIN)
+    run = store.start_run("set", "audit", ORIGIN)
     any_folder.write("runs/.store.json", json.dumps({"format": 7}).encode())
     before = [file.path for file in walk(any_folder)]
 
     with pytest.raises(InputError, match="store format 7, and this lvad-ops reads up to 1"):
         store.start_run("set", "audit", ORIGIN)
-    with pytest.raises(InputError, match="store format 7"):
-        prune(store, RetentionSettings())
+    for write in (
+        lambda: prune(store, RetentionSettings()),
+        lambda: store.hold(run.location),
+        lambda: Decisions(store, "set").add("keep", [Target(content_id="a", path="a")], "me"),
+    ):
+        with pytest.raises(InputError, match="store format 7"):
+            write()
 
     assert [file.path for file in walk(any_folder)] == before

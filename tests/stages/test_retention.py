@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -18,6 +19,8 @@ from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.gallery import Gallery
 from lvad_ops.store.models import Models
 from tests import pipelines as stages
+from tests.airflow.harness import BIN
+from tests.airflow.harness import run as command
 from tests.pictures import blue, broken_part, many, part, put, red
 
 ONE_WHOLE = RetentionSettings(keep_whole_runs=1)
@@ -88,7 +91,7 @@ def test_what_was_pruned_can_be_rebuilt_and_says_how(audit, store, source, tiny)
     audit(source)
     prune_fully(store, ONE_WHOLE)
 
-    with pytest.raises(InputError, match="clear the run"):
+    with pytest.raises(InputError, match="clear its task"):
         stages.report(store, old.step, settings)
     step = [stages.extract(store, stages.plan(store, old.scan, settings), 0, Folder.at(source))]
     for stage in (stages.fit, stages.score, stages.check, stages.report):
@@ -178,10 +181,12 @@ def test_features_of_a_backbone_that_is_out_of_use_go_and_shared_ones_stay(
 
 def test_debris_goes_once_no_task_can_own_it(audit, store, source):
     run = audit(put(source, many("", red, 10))).step.run_location
-    prune(store, ONE_WHOLE)
+    prune_daily(store, ONE_WHOLE)
+    for mine in (f"{run}/notes/2025/a.txt", "cache/checkpoints/mine/a.pt", "cache/.mine.tmp"):
+        store.folder.write(mine, b"the user's")
     sound = files(store)
     store.folder.write(f"{store.new_step(run, Plan)}/shard-0.parquet", b"uncommitted")
-    store.folder.write("datasets/set/decisions/.draft.tmp", b"half")
+    store.folder.write(f"datasets/set/decisions/.{32 * 'a'}.tmp", b"half")
     StoredCheckpoints(store, "abandoned").save(1, b"state")
 
     assert prune(store, ONE_WHOLE).files == 0
@@ -222,6 +227,41 @@ def test_a_damaged_checkpoint_is_not_resumed(store):
 def test_a_folder_that_is_no_store_is_not_pruned(store):
     store.folder.write("cache/lvad/mine", b"")
     let_pass(store, 10)
+    with pytest.raises(InputError, match="not this store's"):
+        store.start_run("set", "audit", stages.ORIGIN)
 
     with pytest.raises(InputError, match="no store"):
         prune(store, DELETING)
+
+
+def test_heatmaps_go_only_with_their_inspections(
+    audit, store, source, tmp_path, candidate, inspection
+):
+    audit(put(source, many("", part, 30)))
+    promote(store, candidate())
+    for n in range(2):
+        inspection(put(tmp_path / f"inbox-{n}", {"a.png": broken_part(n)}))
+    evidence = files(store, "cache/inspections/*/*.parquet") | files(store, "runs/set/inspect/**/*")
+
+    prune_fully(store, ONE_WHOLE)
+    assert evidence <= files(store)
+    prune_fully(store, DELETING)
+    assert len(files(store, "cache/inspections/*/*.parquet")) == 1
+
+
+def test_the_command_follows_airflows_setting_and_goes_on_past_a_damaged_name(
+    audit, store, source, tiny
+):
+    broken = stages.run_audit(store, put(source, many("", red, 8)), AuditSettings(**tiny), "broken")
+    for _ in range(3):
+        audit(source)
+    prune_daily(store, RetentionSettings(keep_whole_runs=2))
+    store.folder.write(f"{broken.step.fit}/manifest.json", b"")
+    let_pass(store, 10)
+
+    done = command(BIN / "lvad-ops", "prune", "--store", store.folder.root, "--json")
+
+    assert done.returncode == 1
+    assert "audit runs of broken" in json.loads(done.stdout)["problems"][0]
+    assert len(files(store, "runs/set/**/gallery/0.parquet")) == 2
+    assert len(files(store, "cache/lvad/*")) == 1

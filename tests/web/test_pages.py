@@ -3,6 +3,7 @@
 import html
 import io
 import json
+import os
 import re
 import shutil
 
@@ -12,10 +13,13 @@ import psutil
 import pytest
 
 from lvad_ops.folder import Folder
+from lvad_ops.settings import AuditSettings, RetentionSettings
+from lvad_ops.stages.retention.prune import prune
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.records import Origin, Stop
 from lvad_ops.store.store import Store
 from tests.airflow.harness import Airflow, log_in
+from tests.pipelines import run_audit
 from tests.web.conftest import HOSTILE
 
 WRITE = {"X-Lvad-Ops": "1"}
@@ -226,6 +230,24 @@ def test_a_drifted_batch_can_be_removed_or_accepted(editor, filled):
 
     assert "eddy accepted the drift" in get(editor, filled.drifted)
     assert post(editor, f"{filled.first}/accept").status_code == 409
+
+
+@pytest.mark.parametrize(("days", "told"), [(None, "Open the report"), (3, "Only its summary")])
+def test_pages_of_a_pruned_store_say_what_is_left(viewer, filled, store_folder, tiny, days, told):
+    store = Store(Folder.at(store_folder))
+    old, *_ = (
+        run_audit(store, filled.root.parent / "good", AuditSettings(**tiny), "aged").step.run_location
+        for _ in range(2)
+    )
+    for path in (store_folder / "runs" / "aged").rglob("*"):
+        os.utime(path, (1, 1))
+
+    prune(store, RetentionSettings(keep_whole_runs=1, delete_runs_after_days=days))
+
+    assert told in get(viewer, old)
+    assert old in get(viewer, "datasets/aged")
+    for path in ("report", "exports/clean.csv"):
+        assert viewer.get(f"lvad-ops/{old}/{path}").status_code == (409 if days else 200)
 
 
 def test_pages_outlive_the_cache(viewer, filled, store_folder):

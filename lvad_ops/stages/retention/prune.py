@@ -2,58 +2,89 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
+import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import chain, product
+from itertools import product
 from typing import get_args
+
+from pyarrow import ArrowInvalid
 
 from lvad_ops.errors import InputError
 from lvad_ops.progress import Progress
 from lvad_ops.settings import RetentionSettings
-from lvad_ops.stages.retention.caches import prune_caches
+from lvad_ops.stages.retention.caches import CacheNeeds, prune_caches
 from lvad_ops.stages.retention.runs import thin_runs
 from lvad_ops.stages.retention.sweeper import Sweeper, is_draft
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.records import Pipeline
-from lvad_ops.store.store import Store
+from lvad_ops.store.store import Store, new_attempt
+from lvad_ops.store.tables import Workspace
 from lvad_ops.walking import walk
 
-_LAST_PRUNED = "cache/last-pruned"
+log = logging.getLogger(__name__)
+
+# Holds one file, named by the day, with the `keep_whole_runs` that Airflow pruned by.
+_DAYS = "cache/pruned"
 
 
 @dataclass(frozen=True)
 class Deleted:
     files: int
     bytes: int
+    # A sentence for each name whose runs could not be read.
+    problems: list[str]
 
 
 def prune(store: Store, settings: RetentionSettings) -> Deleted:
-    if not store.exists():
-        raise InputError(f"There is no store at {store.folder}.")
+    _require(store)
     Progress("Pruning the store")
-    sweeper = Sweeper(store.folder)
-    places = product(store.folder.names("runs"), get_args(Pipeline))
-    whole_runs = chain.from_iterable(
-        thin_runs(store, name, pipeline, settings, sweeper) for name, pipeline in places
-    )
-    prune_caches(store, whole_runs, sweeper)
-    for name in store.folder.names("datasets"):
-        Decisions(store, name).pack()
+    sweeper, problems = Sweeper(store.folder), []
+    with Workspace() as db:
+        needs = CacheNeeds(store, db)
+        for name, pipeline in product(store.folder.names("runs"), get_args(Pipeline)):
+            # One team's damaged file must not fail the DAGs of all the others.
+            try:
+                for run in thin_runs(store, name, pipeline, settings, sweeper):
+                    needs.add(run)
+                if pipeline == "audit":
+                    Decisions(store, name).pack()
+            except (InputError, OSError, ArrowInvalid) as error:
+                problems.append(
+                    f"The {pipeline} runs of {name}, and so the cache, were not pruned: {error}"
+                )
+                log.error(problems[-1])
+        if not problems:
+            prune_caches(needs, settings, sweeper)
     if store.folder.is_local:
         for home in ("cache", "models", "datasets"):
             sweeper.delete(f for f in walk(store.folder, home) if is_draft(f) and sweeper.is_old(f))
-    store.folder.write(_LAST_PRUNED, _today())
-    return Deleted(sweeper.files, sweeper.bytes)
+    return Deleted(sweeper.files, sweeper.bytes, problems)
 
 
 def prune_daily(store: Store, settings: RetentionSettings) -> Deleted:
     """Every run of every DAG asks, and the first of each day does the work."""
-    with suppress(FileNotFoundError):
-        if store.folder.read(_LAST_PRUNED) == _today():
-            return Deleted(0, 0)
+    _require(store)
+    today = datetime.now(UTC).date().isoformat()
+    # Unique, as `create` takes equal bytes for its own.
+    claim = f"{settings.keep_whole_runs} {new_attempt()}".encode()
+    if not store.folder.create(f"{_DAYS}/{today}", claim):
+        return Deleted(0, 0, [])
+    for day in store.folder.names(_DAYS):
+        if day < today:
+            store.folder.delete(f"{_DAYS}/{day}")
     return prune(store, settings)
 
 
-def _today() -> bytes:
-    return datetime.now(UTC).date().isoformat().encode()
+def daily_settings(store: Store) -> RetentionSettings:
+    """Keeping as many runs whole as the store's own Airflow does."""
+    for day in store.folder.names(_DAYS)[-1:]:
+        return RetentionSettings(
+            keep_whole_runs=int(store.folder.read(f"{_DAYS}/{day}").split()[0])
+        )
+    return RetentionSettings()
+
+
+def _require(store: Store) -> None:
+    if not store.exists():
+        raise InputError(f"There is no store at {store.folder}.")

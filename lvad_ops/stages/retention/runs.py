@@ -17,14 +17,14 @@ from lvad_ops.store.checks import Checks
 from lvad_ops.store.models import Models
 from lvad_ops.store.records import Pipeline, Stop, run_location_of
 from lvad_ops.store.retrain import Selection
-from lvad_ops.store.store import Store
+from lvad_ops.store.store import ATTEMPT, Store
 from lvad_ops.walking import File, walk
 
-_SUMMARIES = ("run.json", "manifest.json")
-# Within a run. Repeating the run's tasks makes these again, and no task's output names them.
+_IN_A_STEP = re.compile(rf"([a-z]+/{ATTEMPT})/.*")
+# Within an audit. Repeating its tasks makes these again, and no task's output names them.
 _WORKING_FILES = re.compile(
-    r"held|plan/.*\.parquet|(fit|inspect)/.*/index\.parquet|score/.*/neighbours\.parquet"
-    r"|check/.*\.csv|report/.*/gallery/.*"
+    r"held|plan/.*/shard-[0-9]+\.parquet|fit/.*/index\.parquet|score/.*/neighbours\.parquet"
+    r"|check/.*/(clean|findings)\.csv|report/.*/gallery/.*\.parquet"
 )
 
 
@@ -52,7 +52,7 @@ class RunFiles:
 def thin_runs(
     store: Store, name: str, pipeline: Pipeline, settings: RetentionSettings, sweeper: Sweeper
 ) -> Iterator[RunFiles]:
-    """Yields the runs that stay whole."""
+    """Yields the runs whose images are to stay in the cache."""
     whole = _needed_whole(store, name, pipeline, settings.keep_whole_runs, sweeper)
     days = settings.delete_runs_after_days
     behind_models = _behind_live_versions(store, name) if days else set()
@@ -60,13 +60,17 @@ def thin_runs(
     for run in _runs(store, name, pipeline):
         in_use = not sweeper.is_old(run.newest)
         if not in_use:
-            sweeper.delete(_debris(run))
-        if in_use or run.location in whole:
+            sweeper.delete(_debris(store, run))
+        if run.location in whole or (in_use and pipeline == "audit"):
             yield run
         elif days and run.location not in behind_models and _has_expired(store, run, days, sweeper):
-            sweeper.delete(file for file in _sound(run).values() if file.name not in _SUMMARIES)
-        else:
-            sweeper.delete(_working_files(run))
+            steps = tuple(f"{step}/" for step in run.committed)
+            results = (file for path, file in run.files.items() if path.startswith(steps))
+            sweeper.delete(file for file in results if file.name != "manifest.json")
+            sweeper.delete(file for path, file in run.files.items() if path == "held")
+        # An inspection's heatmaps are evidence, of images that have often been moved on.
+        elif pipeline == "audit":
+            sweeper.delete(f for path, f in run.files.items() if _WORKING_FILES.fullmatch(path))
 
 
 def _runs(store: Store, name: str, pipeline: Pipeline) -> Iterator[RunFiles]:
@@ -124,27 +128,14 @@ def _has_expired(store: Store, run: RunFiles, days: int, sweeper: Sweeper) -> bo
     )
 
 
-def _sound(run: RunFiles) -> dict[str, File]:
-    committed = run.committed
-    return {
-        path: file
-        for path, file in run.files.items()
-        if not is_draft(file)
-        and (path.count("/") < 2 or "/".join(path.split("/")[:2]) in committed)
-    }
-
-
-def _debris(run: RunFiles) -> list[File]:
+def _debris(store: Store, run: RunFiles) -> Iterator[File]:
     """What attempts that were never committed left behind."""
-    return [run.files[path] for path in run.files.keys() - _sound(run).keys()]
-
-
-def _working_files(run: RunFiles) -> list[File]:
-    # Where a DAG ends at its scores, those are its results.
-    superseded = Checks.kind in run.kinds
-    return [
-        file
-        for path, file in _sound(run).items()
-        if _WORKING_FILES.fullmatch(path)
-        or (superseded and path.startswith("score/") and file.name not in _SUMMARIES)
-    ]
+    committed = run.committed
+    for path, file in run.files.items():
+        step = _IN_A_STEP.fullmatch(path)
+        if is_draft(file) or (
+            step
+            and step[1] not in committed
+            and not store.folder.exists(f"{run.location}/{step[1]}/manifest.json")
+        ):
+            yield file

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
@@ -38,4 +39,4 @@ class Sweeper:
 
 def is_draft(file: File) -> bool:
     """What a killed writer leaves on a disk."""
-    return file.name.startswith(".") and file.name.endswith(".tmp")
+    return bool(re.fullmatch(r"\.[0-9a-f]{32}\.tmp", file.name))
