@@ -26,17 +26,17 @@ def embed(backbone, paths: list[Path]) -> np.ndarray:
     return np.stack([vector for _, vector in backbone.embed(pixels)])
 
 
-def features(folder: Path, pattern: str = "*/*") -> Labelled:
-    """Default features of the images that match, labelled by their first folder, in name order."""
+def features(folder: Path, pattern: str = "*/*", **settings) -> Labelled:
+    """Features of the images that match, labelled by their first folder, in name order."""
     paths = sorted(folder.glob(pattern))
     if not paths:
         raise SystemExit(f"No images match {folder / pattern}")
-    cached = CACHE / f"{folder.name}-{len(paths)}-{cache_key(FeatureSettings())}.npy"
+    cached = CACHE / f"{folder.name}-{len(paths)}-{cache_key(FeatureSettings(**settings))}.npy"
     if not cached.exists():
         from lvad_ops.images.backbone import Backbone
 
         CACHE.mkdir(exist_ok=True)
-        np.save(cached, embed(Backbone(FeatureSettings()), paths))
+        np.save(cached, embed(Backbone(FeatureSettings(**settings)), paths))
     names = [path.relative_to(folder).parts[0] for path in paths]
     return np.load(cached), np.unique(names, return_inverse=True)[1]
 
@@ -51,12 +51,17 @@ def pixels(folder: Path, split: str) -> Labelled:
     return read("images-idx3", 16).reshape(-1, 784).astype(np.float32), read("labels-idx1", 8)
 
 
-def contaminate(data: Labelled, normal: tuple[int, ...], share: float, seed: int) -> Labelled:
+def contaminate(
+    data: Labelled, normal: tuple[int, ...], share: float, seed: int, most_normal: int | None = None
+) -> Labelled:
     """The normal classes and `share` of their count from the others, shuffled; True is odd."""
     vectors, labels = data
     rng = np.random.default_rng([seed, *normal])
     is_normal = np.isin(labels, normal)
-    count = max(1, round(share * is_normal.sum())) if share else 0
+    members = np.flatnonzero(is_normal)
+    if most_normal and len(members) > most_normal:
+        members = rng.choice(members, most_normal, replace=False)
+    count = max(1, round(share * len(members))) if share else 0
     strangers = rng.choice(np.flatnonzero(~is_normal), count, replace=False)
-    chosen = rng.permutation(np.concatenate([np.flatnonzero(is_normal), strangers]))
+    chosen = rng.permutation(np.concatenate([members, strangers]))
     return vectors[chosen], ~is_normal[chosen]

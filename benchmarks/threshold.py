@@ -1,4 +1,4 @@
-"""What the default threshold flags: in clean classes, and of strangers added to them."""
+"""What the default threshold flags: in clean classes, and with strangers added to them."""
 
 import argparse
 from pathlib import Path
@@ -8,19 +8,21 @@ import numpy as np
 from benchmarks import datasets, tables
 from lvad_ops import LVAD
 
-SHARES = (0.05, 0.2)
-SEEDS = 3
+# Share of strangers, and how many seeds to pool.
+LEVELS = {0.01: 3, 0.05: 3, 0.1: 1, 0.2: 1, 0.3: 1}
 
 
-def flagged_shares(data: datasets.Labelled, share: float) -> list[float]:
-    """For each class: of its strangers, or of all its images if it has none."""
-    shares = []
-    for normal in np.unique(data[1]):
-        for seed in range(SEEDS if share else 1):
-            vectors, is_odd = datasets.contaminate(data, (int(normal),), share, seed)
-            flagged = LVAD().fit_predict(vectors) == -1
-            shares.append(flagged[is_odd].mean() if share else flagged.mean())
-    return shares
+def flags(data: datasets.Labelled, share: float, seed: int = 0) -> list[np.ndarray]:
+    """For each class, whether each image is flagged and whether it is a stranger: shape (2, n)."""
+    sets = (datasets.contaminate(data, (int(label),), share, seed) for label in np.unique(data[1]))
+    return [np.stack([LVAD().fit_predict(vectors) == -1, is_odd]) for vectors, is_odd in sets]
+
+
+def precision_and_recall(data: datasets.Labelled, share: float) -> str:
+    flagged, is_odd = np.hstack(
+        [f for seed in range(LEVELS[share]) for f in flags(data, share, seed)]
+    )
+    return f"{is_odd[flagged].mean():.2f} / {flagged[is_odd].mean():.2f}"
 
 
 def main() -> None:
@@ -28,13 +30,12 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     root = parser.parse_args().data
     sets = dict.fromkeys(("imagenette", "cats_vs_dogs", "cifar10"), "*/*")
-    caught = (f"Caught, of {share:.0%} strangers" for share in SHARES)
-    tables.header("Set", "Flagged when clean", "Worst class", *caught)
+    tables.header("Set", "Flagged when clean", "Worst class", *(f"{share:.0%}" for share in LEVELS))
     for name, pattern in {**sets, "defects": "*/train/good/*"}.items():
         data = datasets.features(root / name, pattern)
-        clean = flagged_shares(data, 0)
-        figures = [np.mean(clean), max(clean), *(np.mean(flagged_shares(data, s)) for s in SHARES)]
-        tables.row(name, *(f"{figure:.1%}" for figure in figures))
+        clean = [flagged.mean() for flagged, _ in flags(data, 0)]
+        levels = (precision_and_recall(data, share) for share in LEVELS)
+        tables.row(name, f"{np.mean(clean):.1%}", f"{max(clean):.1%}", *levels)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from slugify import slugify
 
 from lvad_ops.errors import InputError
@@ -16,13 +16,15 @@ from lvad_ops.folder import shown, to_url
 from lvad_ops.methods import defaults
 
 Share = Annotated[float, Field(ge=0, le=1)]
-Precision = Literal["float32", "bfloat16"]
+Precision = Literal["float32", "bfloat16", "int8"]
 Issue = Literal[
     "label", "outlier", "blank", "dark", "bright", "blurry", "leak", "duplicate", "near_duplicate"
 ]
 # In the order that they are shown.
 ISSUES: tuple[Issue, ...] = get_args(Issue)
 COPY_ISSUES: tuple[Issue, ...] = ("leak", "duplicate", "near_duplicate")
+
+FAST = {"backbone": "resnet18.tv_in1k", "image_size": 128}
 
 # A name becomes part of a DAG id, an asset's name and a path in the store.
 _NAME = re.compile(r"(?=.{1,100}$)[A-Za-z0-9]+(?:[._-][A-Za-z0-9]*)*", re.DOTALL)
@@ -54,6 +56,8 @@ class ScanSettings(Settings):
 
 
 class FeatureSettings(Settings):
+    preset: Literal["fast"] | None = None
+    """Gives `backbone` and `image_size` other defaults."""
     backbone: str = Field("resnet50.tv_in1k", min_length=1)
     """A timm model's name."""
     weights: Path | None = None
@@ -63,6 +67,11 @@ class FeatureSettings(Settings):
     precision: Precision | Literal["auto"] = "auto"
     shard_size: int = Field(5000, ge=1)
     """Images for one extraction task. Each task pays several seconds to load the backbone."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_preset(cls, given: Any) -> Any:
+        return FAST | given if isinstance(given, dict) and given.get("preset") == "fast" else given
 
 
 class LVADSettings(Settings):

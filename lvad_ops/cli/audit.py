@@ -38,13 +38,18 @@ def audit(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="ISSUE", help="Do not raise this issue.")
     ] = None,
-    backbone: Annotated[str, typer.Option(help="A timm model's name.")] = _DEFAULTS.backbone,
+    preset: Annotated[
+        str | None, typer.Option(help="fast: a small backbone, which ranks less well.")
+    ] = None,
+    backbone: Annotated[
+        str | None, typer.Option(help="A timm model's name.", show_default=_DEFAULTS.backbone)
+    ] = None,
     weights: options.WeightsOption = None,
     image_size: Annotated[
         int | None, typer.Option(help="The backbone's input side.", show_default="its own")
     ] = None,
     precision: Annotated[
-        str, typer.Option(help="auto, float32 or bfloat16.")
+        str, typer.Option(help="auto, float32, bfloat16 or int8.")
     ] = _DEFAULTS.precision,
     method: Annotated[str, typer.Option(help="neighbourhood or paper.")] = _DEFAULTS.method,
     bit_depth: options.BitDepthOption = None,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import logging
 from collections.abc import Iterable, Iterator
+from importlib.resources import files
 from typing import TypeVar
 
 import numpy as np
@@ -16,8 +17,9 @@ from torch import nn
 
 from lvad_ops.errors import InputError
 from lvad_ops.images.fusion import fuse
-from lvad_ops.images.hardware import best_device, has_bfloat16, torch_threads
+from lvad_ops.images.hardware import best_device, has_bfloat16, has_int8, torch_threads
 from lvad_ops.images.inference import BATCH_SIZE, Input, Pixels, in_batches, padded
+from lvad_ops.images.quantization import quantize
 from lvad_ops.images.weights import load_model, weights_digest
 from lvad_ops.settings import FeatureSettings, Precision
 
@@ -27,7 +29,14 @@ T = TypeVar("T")
 Vectors = NDArray[np.float32]
 
 # The least cosine between the tuned path's features and the plain model's.
-MIN_AGREEMENT = 0.999
+MIN_AGREEMENT = {"float32": 0.999, "bfloat16": 0.999, "int8": 0.98}
+# Those whose AUROC is measured to hold in int8, so that "auto" may choose it.
+INT8_BACKBONES = ("resnet50.tv_in1k", "resnet18.tv_in1k")
+# Public-domain photos that ship with scikit-image. They set int8's ranges.
+_EXAMPLES = (
+    *("astronaut.png", "brick.png", "camera.png", "chelsea.png"),
+    *("coffee.png", "coins.png", "rocket.jpg", "text.png"),
+)
 _BATCH_SIZE = {"cpu": BATCH_SIZE, "cuda": 64}
 
 
@@ -66,7 +75,7 @@ class Backbone:
     def _forward(self, pixels: list[Pixels]) -> Vectors:
         with torch.inference_mode():
             batch = self._input(padded(pixels, self._batch_size))
-            features = self._model(batch.to(getattr(torch, self.precision)))
+            features = self._model(batch.bfloat16() if self.precision == "bfloat16" else batch)
             return np.asarray(features[: len(pixels)].float().cpu().numpy())
 
     def _tune(self, model: nn.Module, settings: FeatureSettings) -> None:
@@ -78,22 +87,41 @@ class Backbone:
         except (AssertionError, RuntimeError) as error:
             raise InputError(f"{settings.backbone} cannot take {self.side} px: {error}") from error
 
-        native = has_bfloat16(self._device)
-        precisions: list[Precision] = ["bfloat16", "float32"] if native else ["float32"]
-        if settings.precision != "auto":
-            precisions = [settings.precision]
-            if settings.precision == "bfloat16" and not native:
-                log.warning("bfloat16 is emulated here. Setting precision to float32 is faster.")
-        for precision in precisions:
+        for precision in self._precisions(settings):
             self.precision: Precision = precision
-            self._model = fuse(copy.deepcopy(model), self._device, getattr(torch, self.precision))
             try:
+                self._model = self._converted(copy.deepcopy(model))
                 with torch_threads(1):
                     actual = torch.from_numpy(self._forward([probe]))
             except RuntimeError as error:
-                log.info("The fused %s model does not run: %s", self.precision, error)
+                log.info("The fused %s model does not run: %s", precision, error)
                 continue
-            if torch.cosine_similarity(expected, actual).item() >= MIN_AGREEMENT:
+            if torch.cosine_similarity(expected, actual).item() >= MIN_AGREEMENT[precision]:
                 return
+        if self.precision == "int8":
+            raise InputError(
+                f"{settings.backbone} loses too much in int8. Choose another precision."
+            )
         log.info("%s runs unfused, as fusing changes its features.", settings.backbone)
         self._model = model.to(getattr(torch, self.precision))
+
+    def _precisions(self, settings: FeatureSettings) -> list[Precision]:
+        """Those to try, fastest first."""
+        native: dict[Precision, bool] = {
+            "int8": has_int8(self._device),
+            "bfloat16": has_bfloat16(self._device),
+            "float32": True,
+        }
+        if settings.precision == "auto":
+            native["int8"] &= settings.backbone in INT8_BACKBONES
+            return [precision for precision in native if native[precision]]
+        if not native[settings.precision]:
+            log.warning("%s is emulated here, so float32 would be faster.", settings.precision)
+        return [settings.precision]
+
+    def _converted(self, model: nn.Module) -> nn.Module:
+        if self.precision != "int8":
+            return fuse(model, self._device, getattr(torch, self.precision))
+        folder = files("skimage") / "data"
+        photos = (Image.open(str(folder / name)).convert("RGB") for name in _EXAMPLES)
+        return quantize(model, self._input(np.stack([self.prepare(photo) for photo in photos])))

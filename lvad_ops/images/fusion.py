@@ -44,10 +44,10 @@ class FusedConv(nn.Module):
 def fuse(model: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """Return `model` ready for inference on `device`. The original must not be used afterwards."""
     if any(type(module) is nn.BatchNorm2d for module in model.modules()):
-        model = _trace_and_fold(model)
+        model = trace_and_fold(model)
     model = model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if isinstance(model, fx.GraphModule) and _has_onednn(device, dtype):
-        _merge_into_convolutions(model)
+        merge_into_convolutions(model)
     return model
 
 
@@ -59,7 +59,7 @@ def _has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
     return dtype is torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def _trace_and_fold(model: nn.Module) -> nn.Module:
+def trace_and_fold(model: nn.Module) -> nn.Module:
     """Drop identity layers and fold each batch norm into the convolution before it."""
     try:
         traced = fx.symbolic_trace(model)
@@ -80,21 +80,27 @@ def _trace_and_fold(model: nn.Module) -> nn.Module:
     return traced
 
 
-def _merge_into_convolutions(traced: fx.GraphModule) -> None:
+def merge_into_convolutions(traced: fx.GraphModule) -> dict[fx.Node, str]:
+    """Returns, for each, the name of the last node that it took in, or else its own."""
+    outputs = {}
     for node in _convolutions(traced):
         conv = cast(nn.Conv2d, _module(traced, node))
         if isinstance(conv.padding, str) or conv.padding_mode != "zeros":
             continue
+        outputs[node] = node.name
         if (total := _only_user(node)) and (residual := _spent_residual(node, total)):
             node.args = (*node.args, residual)
+            outputs[node] = total.name
             total.replace_all_uses_with(node)
             traced.graph.erase_node(total)
         activation = _only_user(node)
         relu = activation is not None and _calls(traced, activation, nn.ReLU)
         if activation is not None and relu:
+            outputs[node] = activation.name
             _bypass(traced, activation)
         traced.set_submodule(str(node.target), FusedConv(conv, relu=relu))
     traced.recompile()
+    return outputs
 
 
 def _spent_residual(conv: fx.Node, total: fx.Node) -> fx.Node | None:

@@ -19,6 +19,11 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
+def has_int8(device: torch.device) -> bool:
+    """Without VNNI, a processor's sums of bytes saturate, and give other features."""
+    return device.type == "cpu" and bool(torch.cpu._is_vnni_supported())
+
+
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Let each torch operation use `count` threads."""

@@ -56,6 +56,8 @@ class Workspace:
         self._scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
         config: dict[str, Any] = {"memory_limit": _SQL_MEMORY, "threads": usable_cores()}
         self._db = duckdb.connect(f"{self._scratch.name}/workspace.duckdb", config=config)
+        # It would be drawn on standard output.
+        self._db.execute("SET enable_progress_bar = false")
 
     def __enter__(self) -> Self:
         return self

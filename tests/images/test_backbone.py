@@ -3,31 +3,79 @@ import pytest
 import skimage.data
 import timm
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
 
 from lvad_ops.errors import InputError
+from lvad_ops.images import quantization
 from lvad_ops.images.backbone import Backbone
 from lvad_ops.images.fusion import FusedConv, fuse
 from lvad_ops.settings import FeatureSettings
-from tests.pictures import red
+from tests.pictures import red, scene
 
 
 def embed(backbone, images):
     return np.stack([v for _, v in backbone.embed((None, backbone.prepare(i)) for i in images)])
 
 
-def test_default_features_agree_with_plain_float32_timm():
-    photos = [Image.fromarray(photo()) for photo in (skimage.data.chelsea, skimage.data.coffee)]
+@pytest.mark.parametrize(("precision", "cosine"), [("bfloat16", 0.999), ("int8", 0.99)])
+def test_features_agree_with_plain_float32_timm(precision, cosine):
+    # Not among those that set int8's ranges.
+    photos = [
+        Image.fromarray(photo()) for photo in (skimage.data.retina, skimage.data.hubble_deep_field)
+    ]
     model = timm.create_model("resnet50.tv_in1k", pretrained=True, num_classes=0).eval()
     config = {**timm.data.resolve_model_data_config(model), "crop_pct": 1, "crop_mode": "squash"}
     prepare = timm.data.create_transform(**config)
     with torch.inference_mode():
         expected = model(torch.stack([prepare(photo) for photo in photos]))
 
-    actual = torch.from_numpy(embed(Backbone(FeatureSettings()), photos))
+    actual = torch.from_numpy(embed(Backbone(FeatureSettings(precision=precision)), photos))
 
-    assert torch.cosine_similarity(actual, expected).min() >= 0.999
+    assert torch.cosine_similarity(actual, expected).min() >= cosine
+
+
+def test_a_worker_without_int8_instructions_gives_the_same_features(monkeypatch):
+    settings, images = (
+        FeatureSettings(preset="fast", precision="int8"),
+        [scene(n) for n in range(9)],
+    )
+    native = embed(Backbone(settings), images)
+    np.testing.assert_array_equal(embed(Backbone(settings), images[3:4]), native[3:4])
+
+    monkeypatch.setattr(quantization, "has_int8", lambda _: False)
+    emulated = embed(Backbone(settings), images)
+
+    assert native.shape == (9, 512)
+    assert torch.cosine_similarity(*map(torch.from_numpy, (native, emulated))).min() > 0.999
+
+
+@given(st.integers(1, 9), st.integers(1, 9))
+def test_pooling_bytes_equals_max_pooling(height, width):
+    generator = torch.Generator().manual_seed(height)
+    pixels = torch.randint(256, (2, 3, height, width), dtype=torch.uint8, generator=generator)
+
+    assert torch.equal(quantization.BytePool()(pixels), torch.max_pool2d(pixels.float(), 3, 2, 1))
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_efficientnet"])
+def test_int8_is_refused_for_what_is_no_plain_resnet(tmp_path, name):
+    save_file(timm.create_model(name).state_dict(), tmp_path / "weights.safetensors")
+
+    with pytest.raises(InputError, match="plain ResNets"):
+        Backbone(
+            FeatureSettings(
+                backbone=name, weights=tmp_path / "weights.safetensors", precision="int8"
+            )
+        )
+
+
+def test_a_preset_gives_way_to_what_is_set():
+    settings = FeatureSettings(preset="fast", image_size=64)
+
+    assert (settings.backbone, settings.image_size) == ("resnet18.tv_in1k", 64)
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_byobnet", "test_vit"])

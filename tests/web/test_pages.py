@@ -236,7 +236,9 @@ def test_a_drifted_batch_can_be_removed_or_accepted(editor, filled):
 def test_pages_of_a_pruned_store_say_what_is_left(viewer, filled, store_folder, tiny, days, told):
     store = Store(Folder.at(store_folder))
     old, *_ = (
-        run_audit(store, filled.root.parent / "good", AuditSettings(**tiny), "aged").step.run_location
+        run_audit(
+            store, filled.root.parent / "good", AuditSettings(**tiny), "aged"
+        ).step.run_location
         for _ in range(2)
     )
     for path in (store_folder / "runs" / "aged").rglob("*"):

@@ -1,0 +1,50 @@
+"""One thing changed at a time: LVAD's parameters, and the features that it is given."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import tables
+from benchmarks.protocol import BRIEF_LEVELS, ROWS, auroc_by_level, lvad
+
+PHOTOS = {name: row for name, row in ROWS.items() if row.split is None}
+PAPER = {"method": "paper"}
+# LVAD's parameters, and the features' settings.
+CHANGES = {
+    "The default": ({}, {}),
+    "Ergodic normalisation": ({"normalization": "ergodic"}, {}),
+    "10 clusters": ({"n_clusters": 10}, {}),
+    "1 cluster": ({"n_clusters": 1}, {}),
+    "bfloat16": ({}, {"precision": "bfloat16"}),
+    "The preset `fast`": ({}, {"preset": "fast"}),
+    "`fast` in bfloat16": ({}, {"preset": "fast", "precision": "bfloat16"}),
+    "The paper's method": (PAPER, {}),
+    "Paper, ergodic": (PAPER | {"normalization": "ergodic"}, {}),
+    "Paper, 10 clusters": (PAPER | {"n_clusters": 10}, {}),
+    "DINOv2-small at 224 px": (
+        {},
+        {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224},
+    ),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--changes", nargs="+", choices=CHANGES, default=list(CHANGES))
+    arguments = parser.parse_args()
+    tables.header("Change", *PHOTOS, "Mean")
+    for name in arguments.changes:
+        parameters, settings = CHANGES[name]
+        levels = [
+            auroc_by_level(
+                lvad(**parameters), row.load(arguments.data, **settings), row, BRIEF_LEVELS
+            )
+            for row in PHOTOS.values()
+        ]
+        tables.row(name, *map(float, np.mean(levels, axis=1)), f"{np.mean(levels):.4f}")
+
+
+if __name__ == "__main__":
+    main()

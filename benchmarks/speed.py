@@ -1,0 +1,150 @@
+"""Extraction and whole audits against a plain float32 timm loop, on the same files in one run."""
+
+import argparse
+import io
+import statistics
+import tempfile
+import time
+import timeit
+from pathlib import Path
+
+import numpy as np
+import timm
+import torch
+from PIL import Image
+from sklearn.cluster import KMeans
+from torchvision import transforms
+
+from benchmarks import datasets, tables
+from benchmarks.commands import command
+from lvad_ops import LVAD
+from lvad_ops.concurrency import batched
+from lvad_ops.folder import Folder
+from lvad_ops.settings import AuditSettings
+from lvad_ops.stages.extract import extract
+from lvad_ops.stages.plan import plan
+from lvad_ops.stages.scan import scan
+from lvad_ops.store.records import Origin
+from lvad_ops.store.store import Store
+
+# ResNet-50's multiplications and additions for one image at 224 px.
+OPERATIONS = 8.2e9
+# The plain loop is timed on this many of the files, after it has loaded its model.
+PLAIN_IMAGES = 192
+
+
+def plain_rate(photos: Path, batch_size: int) -> float:
+    paths = sorted(photos.glob("*/*"))
+    paths = paths[:: max(1, len(paths) // PLAIN_IMAGES)][:PLAIN_IMAGES]
+    model = timm.create_model(AuditSettings().backbone, pretrained=True, num_classes=0).eval()
+    config = timm.data.resolve_model_data_config(model)
+    prepare = transforms.Compose(
+        [
+            transforms.Resize(
+                config["input_size"][1:], transforms.InterpolationMode(config["interpolation"])
+            ),
+            transforms.ToTensor(),
+            transforms.Normalize(config["mean"], config["std"]),
+        ]
+    )
+    start = time.perf_counter()
+    with torch.inference_mode():
+        for batch in batched(paths, batch_size):
+            model(torch.stack([prepare(Image.open(path).convert("RGB")) for path in batch]))
+    return len(paths) / (time.perf_counter() - start)
+
+
+def extraction_rate(photos: Path, **overrides) -> float:
+    """Everything up to features in Parquet: hashing, loading the model and thumbnails included."""
+    with tempfile.TemporaryDirectory() as scratch:
+        store, source, settings = (
+            Store(Folder.at(scratch)),
+            Folder.at(photos),
+            AuditSettings(**overrides),
+        )
+        start = time.perf_counter()
+        run = store.start_run("benchmark", "audit", Origin(dag_id="benchmark", run_id="benchmark"))
+        step = extract(
+            store, plan(store, scan(store, run, source, settings), settings, 1), 0, source
+        )
+        return step.embedded / (time.perf_counter() - start)
+
+
+def audit_rate(photos: Path, home: Path) -> float:
+    facts, seconds, _ = command("audit", photos, "--home", home)
+    return facts["images"] / seconds
+
+
+def product_rate(dtype: torch.dtype, side: int = 4096) -> float:
+    """Operations a second in a large matrix product, at its best."""
+    matrix = torch.randint(-100, 100, (side, side)).to(dtype)
+    multiply = torch._int_mm if dtype is torch.int8 else torch.mm
+    return 2 * side**3 / min(timeit.repeat(lambda: multiply(matrix, matrix), number=1, repeat=4))
+
+
+def linked(paths: list[Path], folder: Path) -> Path:
+    for path in paths:
+        (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
+        (folder / path.parent.name / path.name).symlink_to(path.resolve())
+    return folder
+
+
+def large_photos(paths: list[Path], folder: Path, count: int) -> Path:
+    """12-megapixel JPEGs of about 3 MB: enlarged photos, with a sensor's noise."""
+    (folder / "photos").mkdir(parents=True)
+    noise = np.random.default_rng(0).normal(0, 5, (3000, 4000, 1)).astype(np.int16)
+    for number, path in enumerate(paths[:: len(paths) // 16][:16]):
+        pixels = np.asarray(Image.open(path).convert("RGB").resize((4000, 3000))) + noise
+        jpeg = io.BytesIO()
+        Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(jpeg, "JPEG", quality=90)
+        for copy in range(count // 16):
+            # Bytes after the end make each a file of its own to the cache.
+            (folder / "photos" / f"{number}-{copy}.jpg").write_bytes(jpeg.getvalue() + bytes(copy))
+    return folder
+
+
+def lvad_and_kmeans_seconds() -> tuple[float, float]:
+    vectors, _ = datasets.contaminate(
+        datasets.pixels(datasets.FASHION_MNIST, "train"), (0,), 0.1, 0
+    )
+    calls = (lambda: LVAD().fit(vectors).score_samples(vectors), lambda: KMeans(300).fit(vectors))
+    return tuple(statistics.median(timeit.repeat(call, number=1, repeat=3)) for call in calls)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    root = parser.parse_args().data
+    paths = sorted(p for name in ("imagenette", "cats_vs_dogs") for p in (root / name).glob("*/*"))
+    paths += sorted((root / "cifar10").glob("cat/*"))[: 6000 - len(paths)]
+
+    def compare(what: str, rate: float, plain: float) -> float:
+        tables.row(what, f"{plain:.1f}", f"{rate:.1f}", f"{rate / plain:.1f}x")
+        return rate
+
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        every, third = linked(paths, scratch / "every"), linked(paths[::3], scratch / "third")
+        large = large_photos(paths, scratch / "large", 480)
+        # The batch size that suits the plain loop best.
+        plain, size = max((plain_rate(third, size), size) for size in (8, 32))
+        tables.header("What", "Plain loop, images/s", "lvad-ops, images/s", "Ratio")
+        compare("A cold audit of 6,000 photos", audit_rate(every, scratch / "home"), plain)
+        int8 = compare("Extraction", extraction_rate(every), plain)
+        bfloat16 = compare("In bfloat16", extraction_rate(third, precision="bfloat16"), plain)
+        fast = compare("The preset `fast`", extraction_rate(every, preset="fast"), plain)
+        compare("12-megapixel JPEGs", extraction_rate(large), plain_rate(large, size))
+        hundred = linked(paths[:100], scratch / "hundred")
+        seconds = [100 / audit_rate(hundred, scratch / "new home") for _ in range(2)]
+
+    print(f"\nThe plain loop's batches are of {size}. `fast` is {fast / int8:.1f}x the default.")
+    for rate, dtype in ((int8, torch.int8), (bfloat16, torch.bfloat16)):
+        peak = product_rate(dtype)
+        print(f"{dtype}: {rate * OPERATIONS / peak:.0%} of {peak / 1e9:.0f} G operations a second.")
+    ours, kmeans = lvad_and_kmeans_seconds()
+    print(f"LVAD takes {ours:.2f} s, {ours / kmeans:.2f} of the {kmeans:.2f} s of KMeans(300).")
+    print(f"100 photos take {seconds[0]:.1f} s in a new home, and {seconds[1]:.1f} s again.")
+
+
+if __name__ == "__main__":
+    main()
