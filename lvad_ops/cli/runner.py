@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import os
 import sys
@@ -59,4 +60,6 @@ def _run(job: Job, send: Callable[[str, Any], None]) -> Origin:
 
 
 if __name__ == "__main__":
+    # Importing Airflow and torch makes millions of lasting objects, which it would keep scanning.
+    gc.set_threshold(200_000, 50, 100)
     main(Home(Path(sys.argv[1])), int(sys.argv[2]))
