@@ -1,4 +1,4 @@
-"""The default backbone's bare rate in other runtimes. Needs onnx, onnxruntime and a C++ compiler."""
+"""The default backbone in other runtimes. Needs onnx, onnxruntime and a C++ compiler."""
 
 import tempfile
 import time

@@ -15,8 +15,6 @@ from lvad_ops.stages.retention.prune import prune
 from lvad_ops.store.store import Store
 
 WIDTH = 2048
-# The share of the images that the measured audit has not seen before, so that drift is tested.
-ARRIVALS = 0.05
 
 
 def task(function, *arguments):
@@ -46,26 +44,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--classes", type=int, nargs="+", default=[10, 1000])
-    parser.add_argument("--again", action="store_true", help="follow each with a second audit")
     arguments = parser.parse_args()
     names = [stage.__name__ for stage in (*STAGES, prune)]
-    tables.header("Classes", "Images", "Audit", *names, "Total, s", "Ratio", "Store, GB")
+    tables.header("Classes", "Images", *names, "Total, s", "Ratio", "Store, GB")
     for classes in arguments.classes:
-        smallest = {}
-        for images in arguments.images:
-            sizes = {"first": images, "second": round(images * (1 + ARRIVALS))}
-            with tempfile.TemporaryDirectory() as scratch:
-                for which in list(sizes)[: 1 + arguments.again]:
-                    measured = audit(Store(Folder.at(scratch)), sizes[which], classes)
-                    total = sum(seconds for seconds, _ in measured)
-                    stored = sum(path.stat().st_size for path in Path(scratch).rglob("*"))
-                    tables.row(
-                        *(f"{classes:,}", f"{sizes[which]:,}", which),
-                        *(f"{seconds:.0f} s, {memory:.1f} GB" for seconds, memory in measured),
-                        f"{total:.0f}",
-                        f"{total / smallest.setdefault(which, total):.1f}x",
-                        f"{stored / 1e9:.1f}",
-                    )
+        with tempfile.TemporaryDirectory() as scratch:
+            # One data set grows, so that each audit has one before it, and drift is tested.
+            store, totals = Store(Folder.at(scratch)), []
+            audit(store, arguments.images[0] // 10, classes)
+            for images in arguments.images:
+                measured = audit(store, images, classes)
+                totals.append(sum(seconds for seconds, _ in measured))
+                stored = sum(path.stat().st_size for path in Path(scratch).rglob("*"))
+                tables.row(
+                    *(f"{count:,}" for count in (classes, images)),
+                    *(f"{seconds:.0f} s, {memory:.1f} GB" for seconds, memory in measured),
+                    f"{totals[-1]:.0f}",
+                    f"{totals[-1] / totals[0]:.1f}x",
+                    f"{stored / 1e9:.1f}",
+                )
 
 
 if __name__ == "__main__":
