@@ -16,7 +16,9 @@ from lvad_ops.errors import Pruned
 from lvad_ops.folder import Folder
 
 BATCH_ROWS = 16_384
-_SQL_MEMORY = "1GB"
+_SQL_MEMORY = "1.5GB"
+# Each needs buffers of its own within that.
+_MOST_SQL_THREADS = 4
 
 
 def read_batches(
@@ -54,7 +56,10 @@ class Workspace:
 
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
-        config: dict[str, Any] = {"memory_limit": _SQL_MEMORY, "threads": usable_cores()}
+        config: dict[str, Any] = {
+            "memory_limit": _SQL_MEMORY,
+            "threads": min(usable_cores(), _MOST_SQL_THREADS),
+        }
         self._db = duckdb.connect(f"{self._scratch.name}/workspace.duckdb", config=config)
         # It would be drawn on standard output.
         self._db.execute("SET enable_progress_bar = false")
