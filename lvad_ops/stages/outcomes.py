@@ -115,28 +115,24 @@ def line_up(db: Workspace, sample: int | None = None) -> list[LinedUp]:
 
     With `sample`, only so many of each class, and no copies.
     """
-    # One sort a statement: DuckDB spills each to disk, but runs out of memory on several at once.
     db.run(
-        "CREATE TABLE members AS SELECT DISTINCT label, image_id FROM outcomes WHERE status = 'ok'"
-    )
-    db.run("""
-        CREATE OR REPLACE TABLE members AS
-        SELECT label, image_id, part, "row", row_number() OVER (
-            PARTITION BY label, copy_group ORDER BY image_id <> copy_group, image_id
-        ) > 1 AS is_copy
-        FROM members JOIN images USING (image_id)
-    """)
-    if sample:
-        db.run(
-            "CREATE OR REPLACE TABLE members AS FROM members WHERE NOT is_copy "
-            "QUALIFY row_number() OVER (PARTITION BY label ORDER BY image_id) <= $most",
-            most=sample,
-        )
-    db.run("""
+        """
         CREATE TABLE lined_up AS
-        SELECT *, row_number() OVER (ORDER BY label, is_copy, image_id) - 1 AS position FROM members
-    """)
-    db.run("DROP TABLE members")
+        WITH marked AS (
+            SELECT label, image_id, part, "row", row_number() OVER (
+                PARTITION BY label, copy_group ORDER BY image_id <> copy_group, image_id
+            ) > 1 AS is_copy
+            FROM (SELECT DISTINCT label, image_id FROM outcomes WHERE status = 'ok')
+            JOIN images USING (image_id)
+        )
+        SELECT *, row_number() OVER (ORDER BY label, is_copy, image_id) - 1 AS position FROM (
+            FROM marked WHERE $most IS NULL OR NOT is_copy
+            QUALIFY $most IS NULL
+                OR row_number() OVER (PARTITION BY label ORDER BY image_id) <= $most
+        )
+        """,
+        most=sample,
+    )
     classes = db.rows("""
         SELECT label, min(position) AS start, count(*) AS count,
                count(*) FILTER (NOT is_copy) AS "distinct"

@@ -16,7 +16,7 @@ from lvad_ops.errors import Pruned
 from lvad_ops.folder import Folder
 
 BATCH_ROWS = 16_384
-_SQL_MEMORY = "1.5GB"
+_SQL_MEMORY = "1GB"
 # Each needs buffers of its own within that.
 _MOST_SQL_THREADS = 4
 
@@ -61,6 +61,8 @@ class Workspace:
             "threads": min(usable_cores(), _MOST_SQL_THREADS),
         }
         self._db = duckdb.connect(f"{self._scratch.name}/workspace.duckdb", config=config)
+        # It turns a ranking that can spill to disk into an aggregate that cannot.
+        self._db.execute("SET disabled_optimizers = 'top_n_window_elimination'")
         # It would be drawn on standard output.
         self._db.execute("SET enable_progress_bar = false")
 

@@ -11,6 +11,7 @@ from lvad_ops.settings import check_name, default_name
 from lvad_ops.store.audit import Verdict
 from lvad_ops.store.records import Origin
 from lvad_ops.store.store import Store
+from lvad_ops.store.tables import Workspace
 
 
 @pytest.fixture(params=["", "memory://"])
@@ -100,3 +101,14 @@ def test_every_source_has_a_valid_name_of_its_own(folder_name):
 
     assert check_name(one) != check_name(other)
     assert default_name(to_url(f"/one/x/{folder_name}/")) == one
+
+
+def test_a_ranking_within_many_classes_spills_to_disk():
+    with Workspace() as db:
+        db.run("SET memory_limit = '100MB'")
+        db.run(
+            "CREATE TABLE t AS SELECT sha256(n::TEXT) AS id, n % 1000 AS label FROM range(200000) r(n)"
+        )
+
+        sampled = "FROM t QUALIFY row_number() OVER (PARTITION BY label ORDER BY id) <= 6000"
+        assert db.value(f"SELECT count(id) FROM ({sampled})") == 200_000

@@ -48,11 +48,15 @@ def _standards(
     db: Workspace, grouping: str, least: int
 ) -> dict[str | None, dict[str, tuple[float, float]]]:
     """For each group that is large enough, each fault's limit and its measure's median."""
-    lists = ", ".join(f"arg_min({name}, image_id, {_SAMPLE}) AS {name}" for name in MEASURES)
+    lists = ", ".join(f"list({name}) AS {name}" for name in MEASURES)
     groups = db.rows(
         f"""
-        SELECT {grouping} AS name, {lists} FROM lined_up JOIN images USING (image_id)
-        WHERE NOT is_copy GROUP BY name HAVING count(*) >= $least
+        WITH sampled AS (
+            SELECT {grouping} AS name, image_id FROM lined_up WHERE NOT is_copy
+            QUALIFY row_number() OVER (PARTITION BY name ORDER BY image_id) <= {_SAMPLE}
+        )
+        SELECT name, {lists} FROM sampled JOIN images USING (image_id)
+        GROUP BY name HAVING count(*) >= $least
         """,
         least=least,
     )
