@@ -201,7 +201,10 @@ class Folder:
             if self.is_local or "InvalidObjectState" in str(error.__cause__):
                 raise
             # From a bucket, unless the object is archived, this means expired or wrong credentials.
-            raise Unavailable(f"Storage at {self} refused access ({args[0]}): {error}") from error
+            raise Unavailable(
+                f"Storage at {self} refused access ({args[0]}): {error}. "
+                "Check the credentials, and what they are allowed."
+            ) from error
 
     def _put_if_absent(self, path: str, data: bytes) -> None:
         try:

@@ -20,7 +20,10 @@ def prune(
     ] = None,
     delete_runs_after_days: Annotated[
         int | None,
-        typer.Option(help="Delete the results of other runs this old.", show_default="never"),
+        typer.Option(
+            help="Also delete the results of unneeded runs this old; at least 3.",
+            show_default="never",
+        ),
     ] = None,
     store: options.StoreOption = None,
     home: options.HomeOption = options.DEFAULT_HOME,
@@ -39,5 +42,6 @@ def prune(
         terminal.say_json(asdict(deleted))
     else:
         terminal.say(f"Deleted {deleted.files:,} files, {decimal(deleted.bytes)}.")
+        terminal.say(f"Runs kept whole, as recent or still needed: {deleted.whole_runs:,}.")
     if deleted.problems:
         raise typer.Exit(terminal.Status.ERROR)

@@ -4,12 +4,14 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from lvad_ops.cli.review import _choose
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
 from lvad_ops.stages import review
 from lvad_ops.stages.select import selected
 from lvad_ops.store.decisions import Decisions, Target
 from tests.pictures import blue, many, part, put, red
+from tests.pipelines import ORIGIN
 
 
 @pytest.fixture
@@ -207,3 +209,10 @@ def test_reviewers_at_once_lose_no_decision(store):
     with ThreadPoolExecutor(8) as pool:
         assert sorted(pool.map(keep, range(24))) == list(range(1, 25))
     assert len({d.targets[0].content_id for d in Decisions(store, "set").standing()}) == 24
+
+
+def test_a_source_that_was_mistyped_once_is_no_data_set_to_choose_from(audit, store, source):
+    audit(put(source, many("", red, 3)))
+    store.start_run("typo", "audit", ORIGIN)
+
+    assert _choose(store, None) == "set"

@@ -107,7 +107,7 @@ def test_a_ranking_within_many_classes_spills_to_disk():
     with Workspace() as db:
         db.run("SET memory_limit = '100MB'")
         db.run(
-            "CREATE TABLE t AS SELECT sha256(n::TEXT) AS id, n % 1000 AS label FROM range(200000) r(n)"
+            "CREATE TABLE t AS SELECT id: sha256(n::TEXT), label: n % 1000 FROM range(200000) r(n)"
         )
 
         sampled = "FROM t QUALIFY row_number() OVER (PARTITION BY label ORDER BY id) <= 6000"

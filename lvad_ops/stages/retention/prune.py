@@ -32,6 +32,8 @@ _DAYS = "cache/pruned"
 class Deleted:
     files: int
     bytes: int
+    # The runs that were spared as recent or needed.
+    whole_runs: int
     # A sentence for each name whose runs could not be read.
     problems: list[str]
 
@@ -39,7 +41,7 @@ class Deleted:
 def prune(store: Store, settings: RetentionSettings) -> Deleted:
     _require(store)
     Progress("Pruning the store")
-    sweeper, problems = Sweeper(store.folder), []
+    sweeper, whole_runs, problems = Sweeper(store.folder), 0, []
     with Workspace() as db:
         needs = CacheNeeds(store, db)
         for name, pipeline in product(store.folder.names("runs"), get_args(Pipeline)):
@@ -47,6 +49,7 @@ def prune(store: Store, settings: RetentionSettings) -> Deleted:
             try:
                 for run in thin_runs(store, name, pipeline, settings, sweeper):
                     needs.add(run)
+                    whole_runs += 1
                 if pipeline == "audit":
                     Decisions(store, name).pack()
             except (InputError, OSError, ArrowInvalid) as error:
@@ -59,7 +62,7 @@ def prune(store: Store, settings: RetentionSettings) -> Deleted:
     if store.folder.is_local:
         for home in ("cache", "models", "datasets"):
             sweeper.delete(f for f in walk(store.folder, home) if is_draft(f) and sweeper.is_old(f))
-    return Deleted(sweeper.files, sweeper.bytes, problems)
+    return Deleted(sweeper.files, sweeper.bytes, whole_runs, problems)
 
 
 def prune_daily(store: Store, settings: RetentionSettings) -> Deleted:
@@ -69,7 +72,7 @@ def prune_daily(store: Store, settings: RetentionSettings) -> Deleted:
     # Unique, as `create` takes equal bytes for its own.
     claim = f"{settings.keep_whole_runs} {new_attempt()}".encode()
     if not store.folder.create(f"{_DAYS}/{today}", claim):
-        return Deleted(0, 0, [])
+        return Deleted(0, 0, 0, [])
     for day in store.folder.names(_DAYS):
         if day < today:
             store.folder.delete(f"{_DAYS}/{day}")
