@@ -22,10 +22,6 @@ CHANGES = {
     "The paper's method": (PAPER, {}),
     "Paper, ergodic": (PAPER | {"normalization": "ergodic"}, {}),
     "Paper, 10 clusters": (PAPER | {"n_clusters": 10}, {}),
-    "DINOv2-small at 224 px": (
-        {},
-        {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224},
-    ),
 }
 
 

@@ -7,6 +7,7 @@ import json
 import multiprocessing
 import os
 import signal
+import stat
 import sys
 from itertools import count
 from pathlib import Path
@@ -44,8 +45,12 @@ def fill_the_disk_at(write):
         is_full = path.suffix == ".tmp" and next(writes) >= write
         return real(Path("/dev/full") if is_full else path, *arguments, **options)
 
-    Path.open = open_draft
-    os.fsync = lambda _: None
+    def fsync(descriptor):
+        # On a full disk even an empty file fails, as it needs an entry in its folder.
+        if stat.S_ISCHR(os.fstat(descriptor).st_mode):
+            os.write(descriptor, b" ")
+
+    Path.open, os.fsync = open_draft, fsync
 
 
 def in_a_process(task, prepare=lambda: None):
