@@ -185,7 +185,7 @@ def _last_audit(store: str | None, home: Path, name: str | None) -> tuple[Store,
 
 def _choose(store: Store, name: str | None) -> str:
     # A mistyped source leaves a failed run, which is no data set to choose from.
-    names = [n for n in store.names("audit") if next(store.steps(n, "audit", Checks), None)]
+    names = [n for n in store.folder.names("runs") if next(store.steps(n, "audit", Checks), None)]
     if not names:
         raise InputError(f"There is no audit in {store.folder}. Make one with `lvad-ops audit`.")
     if name in names or (name is None and len(names) == 1):

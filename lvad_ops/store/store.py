@@ -57,10 +57,6 @@ class Store:
         if self.exists() and self.folder.exists(f"{run_location}/run.json"):
             self.folder.write(f"{run_location}/held", b"")
 
-    def names(self, pipeline: Pipeline) -> list[str]:
-        """Those that have had a run of this pipeline."""
-        return [n for n in self.folder.names("runs") if self.folder.exists(f"runs/{n}/{pipeline}")]
-
     def run_of(self, step: Step) -> Run:
         return self.run(step.run_location)
 
