@@ -14,7 +14,7 @@ from lvad_ops.detectors.scorer import State, compute_dtype
 from lvad_ops.errors import InputError
 from lvad_ops.images.fusion import fuse
 from lvad_ops.images.hardware import best_device
-from lvad_ops.images.inference import Input, padded
+from lvad_ops.images.inference import Input, Pixels
 from lvad_ops.methods.cutpaste import Images
 
 # ResNet's layers 2 and 3: local enough to place a defect, general enough to ignore noise.
@@ -31,13 +31,17 @@ class PatchFeatures:
         self._trunk = fuse(copy.deepcopy(self.weights["trunk"]), best_device(), self._dtype)
 
     def __call__(self, frames: Images) -> Tensor:
-        """Of shape (n, rows, columns, width), for at most one batch of frames."""
+        """Of shape (n, rows, columns, width)."""
+        # Singly, a frame stays in the processor's cache, and its features never depend on a batch.
+        return torch.stack([self._of_frame(frame) for frame in frames])
+
+    def _of_frame(self, frame: Pixels) -> Tensor:
         fine, coarse = (
-            avg_pool2d(layer[: len(frames)].float(), 3, 1, 1, count_include_pad=False)
-            for layer in self._trunk(self._input(padded(frames)).to(self._dtype))
+            avg_pool2d(layer.float(), 3, 1, 1, count_include_pad=False)
+            for layer in self._trunk(self._input(frame[None]).to(self._dtype))
         )
         coarse = interpolate(coarse, fine.shape[2:], mode="bilinear")
-        return torch.cat([fine, coarse], dim=1).permute(0, 2, 3, 1)
+        return torch.cat([fine, coarse], dim=1)[0].permute(1, 2, 0)
 
 
 def _trunk(backbone: Any) -> nn.Module:

@@ -18,7 +18,7 @@ from torch import nn
 from lvad_ops.errors import InputError
 from lvad_ops.images.fusion import fuse
 from lvad_ops.images.hardware import best_device, has_bfloat16, has_int8, torch_threads
-from lvad_ops.images.inference import BATCH_SIZE, Input, Pixels, in_batches, padded
+from lvad_ops.images.inference import BATCH_SIZE, Input, Pixels, in_batches
 from lvad_ops.images.quantization import quantize
 from lvad_ops.images.weights import load_model, weights_digest
 from lvad_ops.settings import FeatureSettings, Precision
@@ -73,8 +73,11 @@ class Backbone:
             yield from batch
 
     def _forward(self, pixels: list[Pixels]) -> Vectors:
+        # Kernels, and so the last bits of a vector, depend on the batch's shape: keep it fixed.
+        padded = np.zeros((self._batch_size, *pixels[0].shape), np.uint8)
+        padded[: len(pixels)] = pixels
         with torch.inference_mode():
-            batch = self._input(padded(pixels, self._batch_size))
+            batch = self._input(padded)
             features = self._model(batch.bfloat16() if self.precision == "bfloat16" else batch)
             return np.asarray(features[: len(pixels)].float().cpu().numpy())
 

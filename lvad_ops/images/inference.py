@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -37,13 +37,6 @@ class Input(nn.Module):
     def forward(self, frames: Pixels) -> Tensor:
         pixels = torch.tensor(frames, device=self.mean.device).permute(0, 3, 1, 2)
         return (pixels - self.mean).div_(self.std)
-
-
-def padded(frames: Sequence[Pixels] | Pixels, size: int = BATCH_SIZE) -> Pixels:
-    """Kernels, and so the last bits of a result, depend on the batch's shape: keep it fixed."""
-    batch = np.zeros((size, *frames[0].shape), np.uint8)
-    batch[: len(frames)] = frames
-    return batch
 
 
 def in_batches(
