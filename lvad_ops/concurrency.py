@@ -13,24 +13,29 @@ R = TypeVar("R")
 
 # Reads from object storage wait on the network, so they need more threads than there are cores.
 READ_THREADS = 8
+_CHUNK = 8
 
 
-def threaded_map(
-    function: Callable[[T], R], items: Iterable[T], *, threads: int, ahead: int | None = None
-) -> Iterator[R]:
-    """Like `map`, in order, with at most `ahead` results computed before they are asked for."""
-    ahead = ahead or 2 * threads
+def threaded_map(function: Callable[[T], R], items: Iterable[T], *, threads: int) -> Iterator[R]:
+    """Like `map`, in order, and at most two results a thread ahead of the caller."""
     pending: deque[Future[R]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > ahead:
+            if len(pending) > 2 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def chunked_map(function: Callable[[T], R], items: Iterable[T], *, threads: int) -> Iterator[R]:
+    """As `threaded_map`, for work so brief that handing over each item would cost as much."""
+    chunks = batched(items, _CHUNK)
+    for results in threaded_map(lambda chunk: [*map(function, chunk)], chunks, threads=threads):
+        yield from results
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

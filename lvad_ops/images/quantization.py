@@ -27,7 +27,7 @@ class Grid(NamedTuple):
 
     @classmethod
     def spanning(cls, values: Tensor) -> Grid:
-        low, high = map(float, values.aminmax())
+        low, high = float(values.amin()), float(values.amax())
         steps = math.ceil(_STEPS_PER_OCTAVE * math.log2(max(-low, high, 1e-6)))
         reach = 2 ** (steps / _STEPS_PER_OCTAVE)
         return cls(reach / 127, 128) if low < 0 else cls(reach / 255, 0)

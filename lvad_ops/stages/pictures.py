@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.concurrency import READ_THREADS, chunked_map
 from lvad_ops.cores import usable_cores
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder
@@ -34,23 +35,26 @@ def decoded(
     measured: bool = False,
 ) -> Iterator[tuple[Row, Pixels | None]]:
     """For each item, the common columns of a cache part, and its pixels if it could be read."""
+    cores = usable_cores()
+    # While some threads wait on the storage, one for each core decodes.
+    decoding = threading.Semaphore(cores)
 
-    def decode_one(fetched: tuple[Row, bytes | UnreadableImage]) -> tuple[Row, Pixels | None]:
-        item, data = fetched
+    def read_and_decode(item: Row) -> tuple[Row, Pixels | None]:
         row = {"image_id": item["image_id"], "passing": False}
+        data = _fetch(source, item)
         if isinstance(data, UnreadableImage):
             return {**row, "error": str(data), "passing": True}, None
-        try:
-            picture = decode(data, side=max(side, thumbnail_side), bit_depth=item["bit_depth"])
-        except UnreadableImage as error:
-            return {**row, "error": str(error)}, None
-        thumbnail = picture.thumbnail(thumbnail_side)
-        row.update(width=picture.width, height=picture.height, thumbnail=thumbnail)
-        row.update(quality.measure(picture.image) if measured else {}, signature=picture.signature)
-        return row, prepare(picture.image)
+        with decoding:
+            try:
+                picture = decode(data, side=max(side, thumbnail_side), bit_depth=item["bit_depth"])
+            except UnreadableImage as error:
+                return {**row, "error": str(error)}, None
+            row.update(width=picture.width, height=picture.height, signature=picture.signature)
+            row.update(thumbnail=picture.thumbnail(thumbnail_side))
+            row.update(quality.measure(picture.image) if measured else {})
+            return row, prepare(picture.image)
 
-    fetched = threaded_map(partial(_fetch, source), work, threads=READ_THREADS, ahead=READ_THREADS)
-    return threaded_map(decode_one, fetched, threads=usable_cores())
+    return chunked_map(read_and_decode, work, threads=cores + READ_THREADS)
 
 
 def load_frames(
@@ -72,10 +76,10 @@ def load_frames(
     return ids, frames[: len(ids)]
 
 
-def _fetch(source: Folder, item: Row) -> tuple[Row, bytes | UnreadableImage]:
+def _fetch(source: Folder, item: Row) -> bytes | UnreadableImage:
     for path in item["paths"]:
         try:
-            return item, read_image(source, os.fsdecode(path), item["content_id"])
+            return read_image(source, os.fsdecode(path), item["content_id"])
         except UnreadableImage as error:
             failure = error
-    return item, failure
+    return failure

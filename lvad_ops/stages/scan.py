@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.concurrency import READ_THREADS, chunked_map
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder, printable
 from lvad_ops.images import decode, depth, layout, listing
@@ -105,7 +105,7 @@ def _read_changed_files(db: Workspace, source: Folder) -> int:
 
     def checked() -> Iterator[dict[str, Any]]:
         rows = db.rows(f"SELECT * {changed}")
-        for row in threaded_map(lambda row: _check(source, row), rows, threads=READ_THREADS):
+        for row in chunked_map(lambda row: _check(source, row), rows, threads=READ_THREADS):
             yield row
             progress.advance()
 
