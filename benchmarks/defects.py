@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import tables
 from benchmarks.commands import command
+from lvad_ops import DefectDetector, RetrainSettings
 
 # product:seed:share of the training folder that is defective
 RUNS = [
@@ -35,8 +36,6 @@ def arrange(product: Path, scratch: Path, share: float, seed: int) -> None:
 
 def pixel_auroc(product: Path, model: str, paths: list[str]) -> float | str:
     """Over every third pixel in each direction, at the original size."""
-    from lvad_ops import DefectDetector
-
     if not (product / "ground_truth").exists():
         return "no masks"
     detector, heat, truth = DefectDetector.load(model), [], []
@@ -60,7 +59,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the products")
     parser.add_argument("--runs", nargs="+", default=RUNS)
-    parser.add_argument("--keep", type=Path, help="a folder to keep the runs' homes in")
+    parser.add_argument("--image-size", type=int, default=RetrainSettings().image_size)
     arguments = parser.parse_args()
     tables.header(
         "Product",
@@ -75,10 +74,11 @@ def main() -> None:
     for run in arguments.runs:
         name, seed, share = run.split(":")
         with tempfile.TemporaryDirectory() as temporary:
-            scratch = (arguments.keep or Path(temporary)) / run.replace(":", "-")
+            scratch = Path(temporary)
             arrange(arguments.data / name, scratch, float(share), int(seed))
             home = ("--home", scratch / "home")
-            trained, seconds, memory = command("train", scratch / "good", "--seed", seed, *home)
+            settings = ("--seed", seed, "--image-size", arguments.image_size)
+            trained, seconds, memory = command("train", scratch / "good", *settings, *home)
             rows = pq.read_table(
                 command("inspect", scratch / "test", *home)[0]["results"]
             ).to_pydict()

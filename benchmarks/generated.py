@@ -63,9 +63,8 @@ def generated_extraction(
 
 def _fill_cache(cache: FeatureCache, ids: list[str], first: int, classes: int, width: int) -> None:
     centres = np.random.default_rng(0).standard_normal((classes, width), np.float32)
-    rng = np.random.default_rng([1, first])
     # As many as a row group holds, so that compression gains no more than on photos.
-    thumbnails = [_thumbnail(rng) for _ in range(128)]
+    thumbnails = [_thumbnail(seed) for seed in range(128)]
 
     def write_part(start: int) -> None:
         rng = np.random.default_rng([2, start])
@@ -87,7 +86,8 @@ def _fill_cache(cache: FeatureCache, ids: list[str], first: int, classes: int, w
     list(threaded_map(write_part, starts, threads=usable_cores()))
 
 
-def _thumbnail(rng: np.random.Generator) -> bytes:
+def _thumbnail(seed: int) -> bytes:
+    rng = np.random.default_rng(seed)
     buffer, noise = io.BytesIO(), rng.integers(0, 256, (15, 20, 3), np.uint8)
     Image.fromarray(noise).resize((160, 120)).save(buffer, "JPEG", quality=70)
     return buffer.getvalue()

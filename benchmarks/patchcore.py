@@ -54,7 +54,7 @@ def select_coreset(patches: torch.Tensor) -> tuple[list[int], float, float]:
 def patchcore(product: Path, backbone: str) -> Iterator[Result]:
     """Its model and preprocessing are called directly, which spares it Lightning's overhead."""
     torch.manual_seed(0)
-    np.random.seed(0)  # noqa: NPY002 - anomalib's projection draws from it.
+    np.random.seed(0)
     module = Patchcore(backbone=backbone)
 
     def prepared(path: Path) -> torch.Tensor:

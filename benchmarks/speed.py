@@ -6,6 +6,7 @@ import statistics
 import tempfile
 import time
 import timeit
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,8 @@ from benchmarks.commands import command
 from lvad_ops import LVAD
 from lvad_ops.concurrency import batched
 from lvad_ops.folder import Folder
+from lvad_ops.images.fusion import FusedConv
+from lvad_ops.images.quantization import Grid, Int8Conv
 from lvad_ops.settings import AuditSettings
 from lvad_ops.stages.extract import extract
 from lvad_ops.stages.plan import plan
@@ -31,6 +34,8 @@ from lvad_ops.store.store import Store
 OPERATIONS = 8.2e9
 # The plain loop is timed on this many of the files, after it has loaded its model.
 PLAIN_IMAGES = 192
+# Enough that loading our model, which the plain loop is spared, takes a small share of the time.
+LARGE_PHOTOS = 1600
 
 
 def plain_rate(photos: Path, batch_size: int) -> float:
@@ -57,11 +62,8 @@ def plain_rate(photos: Path, batch_size: int) -> float:
 def extraction_rate(photos: Path, **overrides) -> float:
     """Everything up to features in Parquet: hashing, loading the model and thumbnails included."""
     with tempfile.TemporaryDirectory() as scratch:
-        store, source, settings = (
-            Store(Folder.at(scratch)),
-            Folder.at(photos),
-            AuditSettings(**overrides),
-        )
+        store, source = Store(Folder.at(scratch)), Folder.at(photos)
+        settings = AuditSettings(**overrides)
         start = time.perf_counter()
         run = store.start_run("benchmark", "audit", Origin(dag_id="benchmark", run_id="benchmark"))
         step = extract(
@@ -75,11 +77,18 @@ def audit_rate(photos: Path, home: Path) -> float:
     return facts["images"] / seconds
 
 
-def product_rate(dtype: torch.dtype, side: int = 4096) -> float:
+@torch.inference_mode()
+def product_rate(precision: str, side: int = 2048) -> float:
     """Operations a second in a large matrix product, at its best."""
-    matrix = torch.randint(-100, 100, (side, side)).to(dtype)
-    multiply = torch._int_mm if dtype is torch.int8 else torch.mm
-    return 2 * side**3 / min(timeit.repeat(lambda: multiply(matrix, matrix), number=1, repeat=4))
+    matrix = torch.randint(100, (side, side))
+    if precision == "int8":
+        # As a 1x1 convolution, because torch's own product of bytes is slower than our extraction.
+        layer = FusedConv(torch.nn.Conv2d(side, side, 1), relu=False)
+        rows = matrix.to(torch.uint8).view(1, side, 1, side).permute(0, 3, 1, 2)
+        multiply = partial(Int8Conv(layer, Grid(1.0, 0), Grid(1.0, 0)), rows)
+    else:
+        multiply = partial(torch.mm, *[matrix.to(getattr(torch, precision))] * 2)
+    return 2 * side**3 / min(timeit.repeat(multiply, number=1, repeat=20))
 
 
 def linked(paths: list[Path], folder: Path) -> Path:
@@ -125,22 +134,27 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         every, third = linked(paths, scratch / "every"), linked(paths[::3], scratch / "third")
-        large = large_photos(paths, scratch / "large", 480)
+        large = large_photos(paths, scratch / "large", LARGE_PHOTOS)
         # The batch size that suits the plain loop best.
         plain, size = max((plain_rate(third, size), size) for size in (8, 32))
         tables.header("What", "Plain loop, images/s", "lvad-ops, images/s", "Ratio")
         compare("A cold audit of 6,000 photos", audit_rate(every, scratch / "home"), plain)
-        int8 = compare("Extraction", extraction_rate(every), plain)
-        bfloat16 = compare("In bfloat16", extraction_rate(third, precision="bfloat16"), plain)
+        rates = {"int8": compare("Extraction of those, in int8", extraction_rate(every), plain)}
         fast = compare("The preset `fast`", extraction_rate(every, preset="fast"), plain)
-        compare("12-megapixel JPEGs", extraction_rate(large), plain_rate(large, size))
+        for precision in ("bfloat16", "float32"):
+            rate = extraction_rate(third, precision=precision)
+            rates[precision] = compare(f"Of 2,000, in {precision}", rate, plain)
+        what = f"{LARGE_PHOTOS:,} JPEGs of 12 megapixels"
+        compare(what, extraction_rate(large), plain_rate(large, size))
         hundred = linked(paths[:100], scratch / "hundred")
         seconds = [100 / audit_rate(hundred, scratch / "new home") for _ in range(2)]
 
-    print(f"\nThe plain loop's batches are of {size}. `fast` is {fast / int8:.1f}x the default.")
-    for rate, dtype in ((int8, torch.int8), (bfloat16, torch.bfloat16)):
-        peak = product_rate(dtype)
-        print(f"{dtype}: {rate * OPERATIONS / peak:.0%} of {peak / 1e9:.0f} G operations a second.")
+    tables.header("Precision", "Matrix product, G operations/s", "Extraction's share")
+    for precision, rate in rates.items():
+        peak = product_rate(precision)
+        tables.row(precision, f"{peak / 1e9:,.0f}", f"{rate * OPERATIONS / peak:.0%}")
+    print(f"\nThe plain loop's batches are of {size}.")
+    print(f"`fast` is {fast / rates['int8']:.2f}x the default.")
     ours, kmeans = lvad_and_kmeans_seconds()
     print(f"LVAD takes {ours:.2f} s, {ours / kmeans:.2f} of the {kmeans:.2f} s of KMeans(300).")
     print(f"100 photos take {seconds[0]:.1f} s in a new home, and {seconds[1]:.1f} s again.")

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from PIL import Image, ImageDraw
 
 DEFECTS = ("scratch", "chip", "stain")
+_BRASS, _BELT = (1, 0.95, 0.8), (35, 45, 60)
 
 
 def make_parts(folder: Path) -> set[str]:
@@ -50,10 +51,6 @@ def draw_part(seed: int, defect: str | None = None, side: int = 192) -> Image.Im
         line = Image.new("F", (side, side))
         ImageDraw.Draw(line).line([(end.real, end.imag) for end in ends], fill=70, width=2)
         shade -= np.asarray(line)
-    colour = metal[..., None] * shade[..., None] * (1, 0.95, 0.8) + (1 - metal[..., None]) * (
-        35,
-        45,
-        60,
-    )
+    colour = metal[..., None] * shade[..., None] * _BRASS + (1 - metal[..., None]) * _BELT
     lit = colour * rng.normal(1, 0.025) + rng.normal(0, 2.5, (side, side, 1))
     return Image.fromarray(lit.clip(0, 255).astype(np.uint8))

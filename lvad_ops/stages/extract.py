@@ -65,7 +65,7 @@ def _load_backbone(features: FeatureCache, plan: Plan) -> Backbone:
 def _embed(
     work: list[Row], source: Folder, backbone: Backbone, progress: Progress
 ) -> Iterator[Row]:
-    """Reading, decoding and inference each have their own threads, and run at the same time."""
+    """While some threads read and decode, others run the backbone."""
     pictures = decoded(work, source, backbone.side, backbone.prepare, measured=True)
     for row, vector in backbone.embed(pictures):
         if vector is not None and not np.isfinite(vector).all():

@@ -5,6 +5,7 @@ from __future__ import annotations
 from lvad_ops.report import wording
 from lvad_ops.settings import GateSettings
 from lvad_ops.store.audit import Counts, Report, Verdict
+from lvad_ops.store.records import Run
 from lvad_ops.store.store import Store
 
 
@@ -19,6 +20,12 @@ def gate(store: Store, report: Report, settings: GateSettings) -> Verdict:
         drift_acceptance=earlier and earlier.drift_acceptance,
     )
     return store.commit(verdict)
+
+
+def last_accepted(store: Store, name: str, before: Run | None = None) -> Verdict | None:
+    """Of the audit that a retraining reads."""
+    verdicts = store.steps(name, "audit", Verdict, before=before)
+    return next((verdict for verdict in verdicts if verdict.accepted), None)
 
 
 def over_limits(summary: Counts, settings: GateSettings) -> list[str]:

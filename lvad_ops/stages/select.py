@@ -15,12 +15,13 @@ from lvad_ops.images.frames import frame_size
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import images_needed
 from lvad_ops.settings import RetrainSettings, ScanSettings
+from lvad_ops.stages.gate import last_accepted
 from lvad_ops.stages.pictures import Row, decoded
 from lvad_ops.stages.plan import file_digest
 from lvad_ops.stages.scan import scan
 from lvad_ops.stages.settle import load_settled
 from lvad_ops.stages.training_set import line_up_good_images, validation_images
-from lvad_ops.store.audit import FILES, INDEX, Fit, Report, Scan, Verdict
+from lvad_ops.store.audit import FILES, INDEX, Fit, Report, Scan
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.models import Models, Version
@@ -46,7 +47,7 @@ def select(
     needs_approval: bool = False,
 ) -> Selection:
     """An asset event is only a wake-up: what to train on is read from the store."""
-    verdict = next((v for v in store.steps(name, "audit", Verdict) if v.accepted), None)
+    verdict = last_accepted(store, name)
     if verdict is None:
         raise InputError(
             f"No audit of {name} has passed its gate, so there is nothing to train on."

@@ -128,8 +128,7 @@ class Decisions:
         db.load_rows("decided", DECIDED, ({"content_id": k, **v} for k, v in states.items()))
 
     def _append(self, **fields: Any) -> Decision:
-        # Refuses a store of a newer format.
-        self._store.exists()
+        self._store.refuse_newer_format()
         while True:
             decision = Decision(number=self.count() + 1, at=datetime.now(UTC), **fields)
             if self._store.folder.create(self._path(decision.number), decision.to_bytes()):

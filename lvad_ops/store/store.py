@@ -35,6 +35,7 @@ class Store:
     def start_run(self, name: str, pipeline: Pipeline, origin: Origin) -> Run:
         """Runs sort by when they started, however late one of their steps is repeated."""
         check_name(name)
+        self.refuse_newer_format()
         is_new = not self.exists()
         for folder in _OWN_FOLDERS:
             self._claim(folder)
@@ -47,14 +48,17 @@ class Store:
         return run
 
     def exists(self) -> bool:
-        """Raises for a store of a newer format, which must be neither written to nor pruned."""
+        return self.folder.exists(_FORMAT_FILE)
+
+    def refuse_newer_format(self) -> None:
+        """Such a store must be neither written to nor pruned."""
         with suppress(FileNotFoundError):
-            return bool(self.read_record(_FORMAT_FILE, Record))
-        return False
+            self.read_record(_FORMAT_FILE, Record)
 
     def hold(self, run_location: str) -> None:
         """Mark a run as in use, so that pruning spares it and what it builds on."""
-        if self.exists() and self.folder.exists(f"{run_location}/run.json"):
+        self.refuse_newer_format()
+        if self.folder.exists(f"{run_location}/run.json"):
             self.folder.write(f"{run_location}/held", b"")
 
     def run_of(self, step: Step) -> Run:

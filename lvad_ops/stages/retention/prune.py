@@ -91,3 +91,4 @@ def daily_settings(store: Store) -> RetentionSettings:
 def _require(store: Store) -> None:
     if not store.exists():
         raise InputError(f"There is no store at {store.folder}.")
+    store.refuse_newer_format()

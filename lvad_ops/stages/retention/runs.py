@@ -11,8 +11,8 @@ from itertools import groupby
 
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.stages.drift import find_baseline
+from lvad_ops.stages.gate import last_accepted
 from lvad_ops.stages.retention.sweeper import Sweeper, is_draft
-from lvad_ops.store.audit import Verdict
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.models import Models
 from lvad_ops.store.records import Pipeline, Stop, run_location_of
@@ -100,9 +100,8 @@ def _needed_whole(
     needed = {*recent, *last_with.values()}
     if pipeline == "audit":
         for before in (None, *map(store.run, first_in_use)):
-            verdicts = store.steps(name, pipeline, Verdict, before=before)
             read = (
-                next((verdict for verdict in verdicts if verdict.accepted), None),
+                last_accepted(store, name, before),
                 next(store.steps(name, pipeline, Checks, before=before), None),
                 find_baseline(store, name, before),
             )
