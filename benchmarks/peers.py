@@ -10,6 +10,7 @@ from sklearn.preprocessing import normalize
 
 from benchmarks import tables
 from benchmarks.protocol import BRIEF_LEVELS, ROWS, Method, auroc_by_level, lvad
+from lvad_ops.methods.deviation import directions
 
 MOST_NORMAL = 2000
 
@@ -20,18 +21,17 @@ def unit(vectors: np.ndarray) -> np.ndarray:
 
 
 def pyod(detector, **parameters) -> Method:
-    return lambda vectors: detector(**parameters).fit(unit(vectors)).decision_scores_
+    return lambda points: detector(**parameters).fit(points).decision_scores_
 
 
-METHODS: dict[str, Method] = {
-    "lvad-ops": lvad(),
-    "cleanlab": lambda x: -OutOfDistribution().fit_score(features=unit(x), verbose=False),
+PEERS: dict[str, Method] = {
+    "cleanlab": lambda points: -OutOfDistribution().fit_score(features=points, verbose=False),
     "kNN": pyod(knn.KNN),
     "LOF": pyod(lof.LOF, algorithm="brute"),
     "ECOD": pyod(ecod.ECOD),
     "Isolation Forest": pyod(iforest.IForest, random_state=0),
     "OC-SVM": pyod(ocsvm.OCSVM, gamma="scale"),
-    "Distance to the mean": lambda x: np.linalg.norm(unit(x) - unit(x).mean(axis=0), axis=1),
+    "Distance to the mean": lambda points: np.linalg.norm(points - points.mean(axis=0), axis=1),
 }
 
 
@@ -40,10 +40,19 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     root = parser.parse_args().data
     sets = [(row.load(root), row) for row in ROWS.values()]
-    tables.header("Method", *ROWS, "Mean")
-    for name, method in METHODS.items():
-        levels = [auroc_by_level(method, *each, BRIEF_LEVELS, MOST_NORMAL) for each in sets]
-        tables.row(name, *map(float, np.mean(levels, axis=1)), float(np.mean(levels)))
+
+    def by_row(method: Method, prepare=np.asarray) -> list[float]:
+        return [
+            float(np.mean(auroc_by_level(method, (prepare(x), y), row, BRIEF_LEVELS, MOST_NORMAL)))
+            for (x, y), row in sets
+        ]
+
+    tables.header("Method", *ROWS, "Mean", "With our square root")
+    ours = by_row(lvad())
+    tables.row("lvad-ops", *ours, np.mean(ours), "")
+    for name, peer in PEERS.items():
+        plain = by_row(peer, unit)
+        tables.row(name, *plain, np.mean(plain), np.mean(by_row(peer, directions)))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import time
 import timeit
 from functools import partial
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import timm
@@ -23,6 +24,7 @@ from lvad_ops.concurrency import batched
 from lvad_ops.folder import Folder
 from lvad_ops.images.fusion import FusedConv
 from lvad_ops.images.quantization import Grid, Int8Conv
+from lvad_ops.methods.defaults import LVADMethod
 from lvad_ops.settings import AuditSettings
 from lvad_ops.stages.extract import extract
 from lvad_ops.stages.plan import plan
@@ -52,11 +54,14 @@ def plain_rate(photos: Path, batch_size: int) -> float:
             transforms.Normalize(config["mean"], config["std"]),
         ]
     )
-    start = time.perf_counter()
+    rates = []
     with torch.inference_mode():
         for batch in batched(paths, batch_size):
+            start = time.perf_counter()
             model(torch.stack([prepare(Image.open(path).convert("RGB")) for path in batch]))
-    return len(paths) / (time.perf_counter() - start)
+            rates.append(len(batch) / (time.perf_counter() - start))
+    # The median leaves out the first batch's warming up.
+    return statistics.median(rates)
 
 
 def extraction_rate(photos: Path, **overrides) -> float:
@@ -112,12 +117,17 @@ def large_photos(paths: list[Path], folder: Path, count: int) -> Path:
     return folder
 
 
-def lvad_and_kmeans_seconds() -> tuple[float, float]:
+def lvad_shares_of_kmeans() -> dict[str, float]:
     vectors, _ = datasets.contaminate(
         datasets.pixels(datasets.FASHION_MNIST, "train"), (0,), 0.1, 0
     )
-    calls = (lambda: LVAD().fit(vectors).score_samples(vectors), lambda: KMeans(300).fit(vectors))
-    return tuple(statistics.median(timeit.repeat(call, number=1, repeat=3)) for call in calls)
+
+    def seconds(call) -> float:
+        return statistics.median(timeit.repeat(lambda: call(vectors), number=1, repeat=3))
+
+    kmeans = seconds(KMeans(300).fit)
+    methods = get_args(LVADMethod)
+    return {method: seconds(LVAD(method=method).fit_predict) / kmeans for method in methods}
 
 
 def main() -> None:
@@ -139,7 +149,8 @@ def main() -> None:
         plain, size = max((plain_rate(third, size), size) for size in (8, 32))
         tables.header("What", "Plain loop, images/s", "lvad-ops, images/s", "Ratio")
         compare("A cold audit of 6,000 photos", audit_rate(every, scratch / "home"), plain)
-        rates = {"int8": compare("Extraction of those, in int8", extraction_rate(every), plain)}
+        int8 = extraction_rate(every, precision="int8")
+        rates = {"int8": compare("Extraction of those, in int8", int8, plain)}
         fast = compare("The preset `fast`", extraction_rate(every, preset="fast"), plain)
         for precision in ("bfloat16", "float32"):
             rate = extraction_rate(third, precision=precision)
@@ -154,9 +165,9 @@ def main() -> None:
         peak = product_rate(precision)
         tables.row(precision, f"{peak / 1e9:,.0f}", f"{rate * OPERATIONS / peak:.0%}")
     print(f"\nThe plain loop's batches are of {size}.")
-    print(f"`fast` is {fast / rates['int8']:.2f}x the default.")
-    ours, kmeans = lvad_and_kmeans_seconds()
-    print(f"LVAD takes {ours:.2f} s, {ours / kmeans:.2f} of the {kmeans:.2f} s of KMeans(300).")
+    print(f"`fast` is {fast / int8:.2f}x the default.")
+    for method, share in lvad_shares_of_kmeans().items():
+        print(f"LVAD's method {method} takes {share:.2f} of the time of KMeans(300).")
     print(f"100 photos take {seconds[0]:.1f} s in a new home, and {seconds[1]:.1f} s again.")
 
 

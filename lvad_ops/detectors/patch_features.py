@@ -12,9 +12,10 @@ from torch.nn.functional import avg_pool2d, interpolate
 
 from lvad_ops.detectors.scorer import State, compute_dtype
 from lvad_ops.errors import InputError
+from lvad_ops.images.frames import Pixels
 from lvad_ops.images.fusion import fuse
 from lvad_ops.images.hardware import best_device
-from lvad_ops.images.inference import Input, Pixels
+from lvad_ops.images.inference import Input
 from lvad_ops.methods.cutpaste import Images
 
 # ResNet's layers 2 and 3: local enough to place a defect, general enough to ignore noise.

@@ -16,9 +16,10 @@ from PIL import Image
 from torch import nn
 
 from lvad_ops.errors import InputError
+from lvad_ops.images.frames import Pixels
 from lvad_ops.images.fusion import fuse
 from lvad_ops.images.hardware import best_device, has_bfloat16, has_int8, torch_threads
-from lvad_ops.images.inference import BATCH_SIZE, Input, Pixels, in_batches
+from lvad_ops.images.inference import BATCH_SIZE, Input, in_batches
 from lvad_ops.images.quantization import quantize
 from lvad_ops.images.weights import load_model, weights_digest
 from lvad_ops.settings import FeatureSettings, Precision
@@ -30,7 +31,7 @@ Vectors = NDArray[np.float32]
 
 # The least cosine between the tuned path's features and the plain model's.
 MIN_AGREEMENT = {"float32": 0.999, "bfloat16": 0.999, "int8": 0.98}
-# Those whose AUROC is measured to hold in int8, so that "auto" may choose it.
+# Published weights whose AUROC is measured to hold in int8, so that "auto" may choose it.
 INT8_BACKBONES = ("resnet50.tv_in1k", "resnet18.tv_in1k")
 # Public-domain photos that ship with scikit-image. They set int8's ranges.
 _EXAMPLES = (
@@ -97,6 +98,9 @@ class Backbone:
                 with torch_threads(1):
                     actual = torch.from_numpy(self._forward([probe]))
             except RuntimeError as error:
+                # Other precisions can still run unfused.
+                if settings.precision == "int8":
+                    raise
                 log.info("The fused %s model does not run: %s", precision, error)
                 continue
             if torch.cosine_similarity(expected, actual).item() >= MIN_AGREEMENT[precision]:
@@ -116,7 +120,7 @@ class Backbone:
             "float32": True,
         }
         if settings.precision == "auto":
-            native["int8"] &= settings.backbone in INT8_BACKBONES
+            native["int8"] &= settings.backbone in INT8_BACKBONES and settings.weights is None
             return [precision for precision in native if native[precision]]
         if not native[settings.precision]:
             log.warning("%s is emulated here, so float32 would be faster.", settings.precision)

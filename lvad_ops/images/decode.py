@@ -16,7 +16,7 @@ from lvad_ops.errors import UnreadableImage
 from lvad_ops.images import depth
 from lvad_ops.methods import copies
 
-# Part of every cache key: raise it when a change here alters any decoded pixel or measure.
+# Part of every cache key: raise it when a decoded pixel, a measure or int8's ranges change.
 DECODER_VERSION = 2
 MAX_PIXELS = 250_000_000
 # Naming the formats keeps Pillow from handing a disguised file to Ghostscript.

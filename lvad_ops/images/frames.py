@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 Size = tuple[int, int]  # width, height
+Pixels = NDArray[np.uint8]
 
 _STRIDE = 16
 _MAX_ASPECT = 4
@@ -26,6 +27,6 @@ def frame_size(sizes: Iterable[Size], side: int) -> Size:
     return width, height
 
 
-def to_frame(image: Image.Image, size: Size) -> NDArray[np.uint8]:
+def to_frame(image: Image.Image, size: Size) -> Pixels:
     """Nothing is cropped, so a heatmap only needs stretching to lie on the original."""
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))

@@ -5,19 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-import numpy as np
 import timm
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lvad_ops.concurrency import batched, threaded_map
 from lvad_ops.cores import usable_cores
+from lvad_ops.images.frames import Pixels
 from lvad_ops.images.hardware import best_device, torch_threads
 
 T = TypeVar("T")
 R = TypeVar("R")
-Pixels = NDArray[np.uint8]
 
 BATCH_SIZE = 8
 
@@ -47,3 +45,8 @@ def in_batches(
     threads = usable_cores() if best_device().type == "cpu" else 1
     with torch_threads(1):
         yield from threaded_map(torch.no_grad()(function), batched(items, size), threads=threads)
+
+
+def enough_for_all_cores() -> int:
+    """How many items to give `in_batches` at a time, so that no core stays idle."""
+    return 2 * BATCH_SIZE * usable_cores()

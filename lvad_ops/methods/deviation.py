@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lvad_ops.methods.robust import median_and_spread
+
+F = TypeVar("F", bound=np.floating)
 
 # Photos from a production line hardly differ, and their slightest variation is no anomaly.
 MIN_SPREAD = 0.04
@@ -31,12 +34,16 @@ class DeviationScale:
         return (_remoteness(similarity) - self.median) / self.spread
 
 
-def directions(features: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Unit vectors whose products are similarities.
+def signed_roots(features: NDArray[np.floating], dtype: type[F]) -> NDArray[F]:
+    """The square root keeps a few strong activations from deciding a distance."""
+    roots: NDArray[F] = np.abs(features, dtype=dtype)
+    np.copysign(np.sqrt(roots, out=roots), features, out=roots)
+    return roots
 
-    The square root keeps a few strong activations from deciding a distance.
-    """
-    points = np.copysign(np.sqrt(np.abs(features)), features)
+
+def directions(features: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Unit vectors whose products are similarities."""
+    points = signed_roots(features, np.float32)
     points -= points.mean(axis=1, keepdims=True)
     return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12))
 

@@ -23,7 +23,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from lvad_ops.methods import defaults
-from lvad_ops.methods.deviation import DeviationScale
+from lvad_ops.methods.deviation import DeviationScale, signed_roots
 from lvad_ops.methods.neighbourhood import Neighbourhood
 from lvad_ops.methods.shells import Floats, Shells
 
@@ -216,11 +216,7 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         return model
 
     def _compress(self, rows: Floats) -> Floats:
-        """The square root keeps a few strong activations from deciding a distance."""
-        if self.method == "paper":
-            return rows.astype(np.float64)
-        roots = np.abs(rows, dtype=np.float64)
-        return np.copysign(np.sqrt(roots, out=roots), rows, out=roots)
+        return rows.astype(np.float64) if self.method == "paper" else signed_roots(rows, np.float64)
 
     def _normalise(self, rows: Floats) -> NDArray[np.float32]:
         rows = self._compress(rows)

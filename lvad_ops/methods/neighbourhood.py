@@ -48,7 +48,7 @@ class Neighbourhood:
         return cls(*_group_means(points[core], group_of))
 
     def similarity(self, points: Floats) -> NDArray[np.float64]:
-        """Each unit vector's mean cosine to its nearest core points, itself left out."""
+        """Each unit vector's mean cosine to its nearest core points. Its equal is left out."""
         cosines = points.astype(np.float64) @ self.means.T.astype(np.float64)
         nearest = np.argsort(-cosines, axis=1)
         cosines, sizes = np.take_along_axis(cosines, nearest, axis=1), self.sizes[nearest]

@@ -14,11 +14,12 @@ from lvad_ops.concurrency import batched
 from lvad_ops.detectors.detector import DefectDetector
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.folder import Folder
-from lvad_ops.images.frames import to_frame
+from lvad_ops.images.frames import Pixels, to_frame
+from lvad_ops.images.inference import enough_for_all_cores
 from lvad_ops.methods import cutpaste
 from lvad_ops.methods.calibration import Calibration
 from lvad_ops.progress import Progress
-from lvad_ops.stages.pictures import Pixels, Row, decoded, load_frames
+from lvad_ops.stages.pictures import Row, decoded, load_frames
 from lvad_ops.stages.select import selected, trained_on
 from lvad_ops.store.models import Models
 from lvad_ops.store.retrain import Evaluation, Metrics, Selection, Training
@@ -33,7 +34,6 @@ IMPLAUSIBLE = 0.001
 RECALL_TOLERANCE = 0.25
 LIKE_RATE = 0.75
 
-_BATCH = 32
 # Each image as each detector sees it, and whether it is "good", a "defect" or "pseudo".
 Case = tuple[str, list[Pixels]]
 
@@ -174,7 +174,7 @@ def _score(
     """Each case's kind, and its score by each detector."""
     progress = Progress("Evaluating", total)
     kinds, scores = [], []
-    for batch in batched(cases, _BATCH):
+    for batch in batched(cases, enough_for_all_cores()):
         kinds += [kind for kind, _ in batch]
         columns = [
             detector.score_frames(np.stack([views[n] for _, views in batch]))[0]

@@ -22,7 +22,6 @@ from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
 
 PREVIEW_SIDE = 320
-_BATCH = 32
 
 
 def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
@@ -82,6 +81,7 @@ def _score_missing(
     Progress(f"Loading model {version.version}")
     # Importing torch takes seconds, which a run with nothing new to score is spared.
     from lvad_ops.detectors.detector import DefectDetector
+    from lvad_ops.images.inference import enough_for_all_cores
 
     detector = DefectDetector.from_bytes(store.folder.read(version.model))
     progress = Progress("Inspecting images", db.value("SELECT count(*) FROM work"))
@@ -89,7 +89,7 @@ def _score_missing(
 
     def findings(work: list[Row]) -> Iterator[Row]:
         pictures = decoded(work, source, max(detector.frame), prepare, PREVIEW_SIDE)
-        for batch in batched(pictures, _BATCH):
+        for batch in batched(pictures, enough_for_all_cores()):
             if readable := [(row, pixels) for row, pixels in batch if pixels is not None]:
                 scores, heatmaps = detector.score_frames(np.stack([p for _, p in readable]))
                 for (row, _), score, heatmap in zip(readable, scores, heatmaps, strict=True):

@@ -9,7 +9,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from lvad_ops.concurrency import READ_THREADS, chunked_map
@@ -17,13 +16,12 @@ from lvad_ops.cores import usable_cores
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder
 from lvad_ops.images.decode import THUMBNAIL_SIDE, decode
-from lvad_ops.images.frames import Size, to_frame
+from lvad_ops.images.frames import Pixels, Size, to_frame
 from lvad_ops.images.reading import read_image
 from lvad_ops.methods import quality
 from lvad_ops.progress import Progress
 
 Row = dict[str, Any]
-Pixels = NDArray[np.uint8]
 
 
 def decoded(

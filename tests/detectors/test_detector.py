@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from lvad_ops import DefectDetector, RetrainSettings
-from lvad_ops.detectors import classifier, patch
+from lvad_ops.detectors import classifier, patch, scorer
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
 from lvad_ops.methods import cutpaste
@@ -72,6 +72,22 @@ def test_a_saved_model_and_another_batch_give_the_same_scores(detector, tmp_path
     assert loaded.threshold == detector.threshold
     np.testing.assert_allclose(
         loaded.score_frames(frames[::-1])[0][::-1], detector.score_frames(frames)[0], atol=0.01
+    )
+
+
+def test_a_machine_with_another_precision_gives_nearly_the_same_scores(detector, monkeypatch):
+    parts = (tall(n, DEFECTS[n % 3] if n % 2 else None) for n in range(400, 412))
+    frames = np.stack([Image.fromarray(part).resize(detector.frame) for part in parts])
+    was_native = scorer.has_bfloat16(scorer.best_device())
+    monkeypatch.setattr(scorer, "has_bfloat16", lambda _: not was_native)
+
+    elsewhere = DefectDetector.from_bytes(detector.to_bytes())
+
+    np.testing.assert_allclose(
+        elsewhere.score_frames(frames)[0],
+        detector.score_frames(frames)[0],
+        rtol=0.1,
+        atol=0.1 * detector.threshold,
     )
 
 

@@ -9,9 +9,11 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from lvad_ops.errors import InputError
+from lvad_ops.images import backbone as tuning
 from lvad_ops.images import quantization
 from lvad_ops.images.backbone import Backbone
 from lvad_ops.images.fusion import FusedConv, fuse
+from lvad_ops.images.hardware import has_int8
 from lvad_ops.settings import FeatureSettings
 from tests.pictures import red, scene
 
@@ -37,6 +39,7 @@ def test_features_agree_with_plain_float32_timm(precision, cosine):
     assert torch.cosine_similarity(actual, expected).min() >= cosine
 
 
+@pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="needs a processor with VNNI")
 def test_a_worker_without_int8_instructions_gives_the_same_features(monkeypatch):
     settings, images = (
         FeatureSettings(preset="fast", precision="int8"),
@@ -50,6 +53,52 @@ def test_a_worker_without_int8_instructions_gives_the_same_features(monkeypatch)
 
     assert native.shape == (9, 512)
     assert torch.cosine_similarity(*map(torch.from_numpy, (native, emulated))).min() > 0.999
+
+
+def equip(monkeypatch, *native):
+    monkeypatch.setattr(tuning, "has_int8", lambda _: "int8" in native)
+    monkeypatch.setattr(tuning, "has_bfloat16", lambda _: "bfloat16" in native)
+
+
+@pytest.mark.parametrize(
+    ("native", "disagreeing", "chosen"),
+    [
+        (["int8", "bfloat16"], [], "int8"),
+        (["bfloat16"], [], "bfloat16"),
+        ([], [], "float32"),
+        (["int8", "bfloat16"], ["int8"], "bfloat16"),
+        (["bfloat16"], ["bfloat16", "float32"], "float32"),
+    ],
+)
+def test_auto_takes_the_fastest_precision_that_is_native_and_agrees(
+    monkeypatch, native, disagreeing, chosen
+):
+    equip(monkeypatch, *native)
+    for precision in disagreeing:
+        monkeypatch.setitem(tuning.MIN_AGREEMENT, precision, 2)
+
+    backbone = Backbone(FeatureSettings(preset="fast"))
+
+    assert backbone.precision == chosen
+    assert embed(backbone, [scene(0)]).shape == (1, 512)
+
+
+def test_auto_never_puts_a_users_own_weights_in_int8(monkeypatch, tmp_path):
+    equip(monkeypatch, "int8")
+    weights = tmp_path / "own.safetensors"
+    save_file(timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict(), weights)
+
+    assert Backbone(FeatureSettings(preset="fast", weights=weights)).precision == "float32"
+
+
+def test_a_fault_while_running_int8_is_not_blamed_on_its_accuracy(monkeypatch):
+    def run_out(*_):
+        raise torch.OutOfMemoryError
+
+    monkeypatch.setattr(quantization.Int8Conv, "forward", run_out)
+
+    with pytest.raises(torch.OutOfMemoryError):
+        Backbone(FeatureSettings(preset="fast", precision="int8"))
 
 
 @given(st.integers(1, 9), st.integers(1, 9))

@@ -10,6 +10,7 @@ from safetensors.torch import load_file, save_file
 from lvad_ops import LVAD
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.folder import Folder
+from lvad_ops.images import backbone
 from lvad_ops.stages import extract
 from lvad_ops.store.features import FeatureCache
 from tests.pictures import blue, encoded, many, put, red
@@ -59,6 +60,20 @@ def test_a_changed_backbone_never_meets_old_vectors(audit, source, tiny, tmp_pat
 
     for change in ({"weights": weights}, {"image_size": 40}, {"precision": "float32"}):
         assert audit(source, **change).summary.embedded == 3
+
+
+def test_a_better_equipped_worker_follows_the_precision_of_the_cache(
+    audit, source, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(backbone, "has_bfloat16", lambda _: False)
+    audit(put(source, many("", red, 5)))
+    at_once = audit(put(source, many("", red, 10)), store=tmp_path / "other")
+    monkeypatch.setattr(backbone, "has_bfloat16", lambda _: True)
+
+    in_two_runs = audit(source)
+
+    assert in_two_runs.summary.embedded == 5
+    assert in_two_runs.column("score") == at_once.column("score")
 
 
 def test_published_weights_that_changed_are_refused(audit, source, tmp_path):
