@@ -11,11 +11,13 @@ from onnxruntime import quantization
 
 from benchmarks import tables
 from lvad_ops.images.backbone import Backbone
+from lvad_ops.images.hardware import has_bfloat16
 from lvad_ops.images.inference import BATCH_SIZE
 from lvad_ops.images.weights import load_model
 from lvad_ops.settings import FeatureSettings
 
 BATCHES = 20
+FLOAT = "bfloat16" if has_bfloat16(torch.device("cpu")) else "float32"
 PIXELS = np.random.default_rng(0).integers(0, 256, (BATCH_SIZE, 224, 224, 3), np.uint8)
 INPUT = torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 64 - 2
 
@@ -27,9 +29,9 @@ def ours(precision: str):
 
 def compiled():
     model = load_model(FeatureSettings().backbone, None)
-    model = model.to(torch.bfloat16, memory_format=torch.channels_last)
+    model = model.to(getattr(torch, FLOAT), memory_format=torch.channels_last)
     model = torch.compile(model, options={"freezing": True})
-    return lambda: model(INPUT.bfloat16())
+    return lambda: model(INPUT.to(getattr(torch, FLOAT)))
 
 
 def onnx_int8():
@@ -47,7 +49,7 @@ def onnx_int8():
         torch.onnx.export(model, (INPUT,), plain, input_names=["x"], dynamo=False)
         unsigned = quantization.QuantType.QUInt8
         quantization.quantize_static(
-            plain, int8, Examples(), per_channel=True, activation_type=unsigned
+            plain, int8, Examples(), per_channel=True, reduce_range=True, activation_type=unsigned
         )
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
@@ -57,9 +59,9 @@ def onnx_int8():
 
 RUNTIMES = {
     "Ours, int8": lambda: ours("int8"),
-    "Ours, bfloat16": lambda: ours("bfloat16"),
+    f"Ours, {FLOAT}": lambda: ours(FLOAT),
     "ONNX Runtime, int8": onnx_int8,
-    "`torch.compile`, bfloat16": compiled,
+    f"`torch.compile`, {FLOAT}": compiled,
 }
 
 

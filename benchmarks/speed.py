@@ -23,6 +23,7 @@ from lvad_ops import LVAD
 from lvad_ops.concurrency import batched
 from lvad_ops.folder import Folder
 from lvad_ops.images.fusion import FusedConv
+from lvad_ops.images.hardware import best_device, has_bfloat16
 from lvad_ops.images.quantization import Grid, Int8Conv
 from lvad_ops.methods.defaults import LVADMethod
 from lvad_ops.settings import AuditSettings
@@ -152,7 +153,7 @@ def main() -> None:
         int8 = extraction_rate(every, precision="int8")
         rates = {"int8": compare("Extraction of those, in int8", int8, plain)}
         fast = compare("The preset `fast`", extraction_rate(every, preset="fast"), plain)
-        for precision in ("bfloat16", "float32"):
+        for precision in ("bfloat16", "float32") if has_bfloat16(best_device()) else ("float32",):
             rate = extraction_rate(third, precision=precision)
             rates[precision] = compare(f"Of 2,000, in {precision}", rate, plain)
         what = f"{LARGE_PHOTOS:,} JPEGs of 12 megapixels"

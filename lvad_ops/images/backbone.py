@@ -18,7 +18,7 @@ from torch import nn
 from lvad_ops.errors import InputError
 from lvad_ops.images.frames import Pixels
 from lvad_ops.images.fusion import fuse
-from lvad_ops.images.hardware import best_device, has_bfloat16, has_int8, torch_threads
+from lvad_ops.images.hardware import best_device, has_bfloat16, has_onednn, torch_threads
 from lvad_ops.images.inference import BATCH_SIZE, Input, in_batches
 from lvad_ops.images.quantization import quantize
 from lvad_ops.images.weights import load_model, weights_digest
@@ -115,7 +115,7 @@ class Backbone:
     def _precisions(self, settings: FeatureSettings) -> list[Precision]:
         """Those to try, fastest first."""
         native: dict[Precision, bool] = {
-            "int8": has_int8(self._device),
+            "int8": has_onednn(self._device),
             "bfloat16": has_bfloat16(self._device),
             "float32": True,
         }

@@ -16,8 +16,8 @@ from lvad_ops.errors import UnreadableImage
 from lvad_ops.images import depth
 from lvad_ops.methods import copies
 
-# Part of every cache key: raise it when a decoded pixel, a measure or int8's ranges change.
-DECODER_VERSION = 2
+# Part of every cache key: raise it when a decoded pixel, a measure or int8's rounding changes.
+DECODER_VERSION = 3
 MAX_PIXELS = 250_000_000
 # Naming the formats keeps Pillow from handing a disguised file to Ghostscript.
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")

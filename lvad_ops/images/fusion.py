@@ -10,6 +10,8 @@ import torch
 from torch import fx, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
+from lvad_ops.images.hardware import has_onednn
+
 log = logging.getLogger(__name__)
 
 
@@ -46,16 +48,12 @@ def fuse(model: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Modul
     if any(type(module) is nn.BatchNorm2d for module in model.modules()):
         model = trace_and_fold(model)
     model = model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if isinstance(model, fx.GraphModule) and _has_onednn(device, dtype):
+    if isinstance(model, fx.GraphModule) and has_onednn(device) and _onednn_takes(dtype):
         merge_into_convolutions(model)
     return model
 
 
-def _has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
-    # Arm builds have oneDNN too, but pack weights for another library.
-    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    if device.type != "cpu" or not on_x86 or not torch.backends.mkldnn.is_available():
-        return False
+def _onednn_takes(dtype: torch.dtype) -> bool:
     return dtype is torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 

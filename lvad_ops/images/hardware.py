@@ -19,9 +19,10 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def has_int8(device: torch.device) -> bool:
-    """Without VNNI, a processor's sums of bytes saturate, and give other features."""
-    return device.type == "cpu" and bool(torch.cpu._is_vnni_supported())
+def has_onednn(device: torch.device) -> bool:
+    """Whether fused and int8 convolutions run. Arm builds pack weights for another library."""
+    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    return device.type == "cpu" and on_x86 and bool(torch.backends.mkldnn.is_available())
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Runs a ResNet on 8-bit integers, which nearly doubles the rate of a processor with VNNI."""
+"""Runs a ResNet on 8-bit integers, which about doubles the rate of an x86 processor."""
 
 from __future__ import annotations
 
@@ -12,10 +12,12 @@ from torch import Tensor, fx, nn
 
 from lvad_ops.errors import InputError
 from lvad_ops.images.fusion import FusedConv, merge_into_convolutions, trace_and_fold
-from lvad_ops.images.hardware import has_int8
+from lvad_ops.images.hardware import has_onednn
 
 # Ranges are rounded up to such steps, so that unlike processors settle on the same ones.
 _STEPS_PER_OCTAVE = 8
+# Without VNNI, a processor adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
+_LARGEST_WEIGHT = 64
 _BYTE_POOL = operator.attrgetter("kernel_size", "stride", "padding", "ceil_mode")
 
 
@@ -47,10 +49,10 @@ class Int8Conv(nn.Module):
         padding, stride, dilation, groups = conv.geometry
         self.geometry: tuple[Any, ...] = (stride, padding, dilation, groups)
         self.made, self.given, self.added = made, given, added
-        self.scales = conv.weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-9) / 127
+        self.scales = conv.weight.abs().amax(dim=(1, 2, 3)).clamp(min=1e-9) / _LARGEST_WEIGHT
         self.weight = (conv.weight / self.scales.view(-1, 1, 1, 1)).round().to(torch.int8)
         self.bias, self.relu = conv.bias, conv.relu
-        self.native = has_int8(self.weight.device)
+        self.native = has_onednn(self.weight.device)
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
         if not self.native:
@@ -75,7 +77,7 @@ class Int8Conv(nn.Module):
         return cast(Tensor, onednn.qconv2d_pointwise.binary(*factors, residual, *result, *summed))
 
     def _emulated(self, x: Tensor, residual: Tensor | None) -> Tensor:
-        """For a worker that adds to an int8 cache without the instructions for it."""
+        """For a worker, as on Arm, that adds to an int8 cache without the instructions for it."""
         out = torch.conv2d(x.float() - self.given.zero, self.weight.float(), None, *self.geometry)
         out *= self.given.scale * self.scales.view(-1, 1, 1)
         if self.bias is not None:

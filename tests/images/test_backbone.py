@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import skimage.data
@@ -13,7 +17,7 @@ from lvad_ops.images import backbone as tuning
 from lvad_ops.images import quantization
 from lvad_ops.images.backbone import Backbone
 from lvad_ops.images.fusion import FusedConv, fuse
-from lvad_ops.images.hardware import has_int8
+from lvad_ops.images.hardware import has_onednn
 from lvad_ops.settings import FeatureSettings
 from tests.pictures import red, scene
 
@@ -39,7 +43,7 @@ def test_features_agree_with_plain_float32_timm(precision, cosine):
     assert torch.cosine_similarity(actual, expected).min() >= cosine
 
 
-@pytest.mark.skipif(not has_int8(torch.device("cpu")), reason="needs a processor with VNNI")
+@pytest.mark.skipif(not has_onednn(torch.device("cpu")), reason="needs an x86 processor")
 def test_a_worker_without_int8_instructions_gives_the_same_features(monkeypatch):
     settings, images = (
         FeatureSettings(preset="fast", precision="int8"),
@@ -48,15 +52,36 @@ def test_a_worker_without_int8_instructions_gives_the_same_features(monkeypatch)
     native = embed(Backbone(settings), images)
     np.testing.assert_array_equal(embed(Backbone(settings), images[3:4]), native[3:4])
 
-    monkeypatch.setattr(quantization, "has_int8", lambda _: False)
+    monkeypatch.setattr(quantization, "has_onednn", lambda _: False)
     emulated = embed(Backbone(settings), images)
 
     assert native.shape == (9, 512)
     assert torch.cosine_similarity(*map(torch.from_numpy, (native, emulated))).min() > 0.999
 
 
+LARGEST_SUM = """
+import torch
+from lvad_ops.images.fusion import FusedConv
+from lvad_ops.images.quantization import Grid, Int8Conv
+
+conv = torch.nn.Conv2d(64, 16, 1, bias=False)
+torch.nn.init.ones_(conv.weight)
+layer = Int8Conv(FusedConv(conv, relu=False), made=Grid(64 * 255 / 200, 0), given=Grid(1.0, 0))
+print(layer(torch.full((1, 64, 4, 4), 255, dtype=torch.uint8)).unique().tolist())
+"""
+
+
+def test_the_largest_sum_of_bytes_does_not_saturate_without_vnni():
+    # oneDNN reads this once in a process.
+    older = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}
+
+    printed = subprocess.check_output([sys.executable, "-c", LARGEST_SUM], env=older, text=True)
+
+    assert printed.strip() == "[200]"
+
+
 def equip(monkeypatch, *native):
-    monkeypatch.setattr(tuning, "has_int8", lambda _: "int8" in native)
+    monkeypatch.setattr(tuning, "has_onednn", lambda _: "int8" in native)
     monkeypatch.setattr(tuning, "has_bfloat16", lambda _: "bfloat16" in native)
 
 
