@@ -5,6 +5,7 @@ import re
 import signal
 import subprocess
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -33,7 +34,9 @@ def page():
 def up(tmp_path):
     port = servers.free_ports(1)[0]
     command = [BIN / "lvad-ops", "up", "--home", tmp_path / "home", "--port", str(port)]
-    with psutil.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    # Under nohup, it would inherit the ignoring of the signal that the test stops it with.
+    heed = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    with psutil.Popen(command, stdout=subprocess.PIPE, text=True, preexec_fn=heed) as process:
         try:
             said = "".join(process.stdout.readline() for _ in range(4))
             process.url = f"http://127.0.0.1:{port}"
