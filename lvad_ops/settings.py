@@ -64,7 +64,7 @@ class FeatureSettings(Settings):
     """A local file to load in place of the model's published weights."""
     image_size: int | None = Field(None, ge=32, le=1024)
     """The side that whole frames are resized to. By default, the one the weights were made for."""
-    precision: Precision | Literal["auto"] = "auto"
+    precision: Literal[Precision, "auto"] = "auto"
     shard_size: int = Field(5000, ge=1)
     """Images for one extraction task. Each task pays several seconds to load the backbone."""
 

@@ -29,7 +29,7 @@ def open_source(place: Folder, open_folder: Opener = Folder.at) -> Source:
     if place.retried(place.fs.info, place.root)["type"] != "file":
         return Source(place, None, listing.list_files(place))
     if not is_manifest:
-        raise InputError(f"{place} is a file, but not a manifest in CSV or Parquet.")
+        raise InputError(f"{place} is a file. Give a folder, or a manifest in CSV or Parquet.")
 
     url, name = manifest.images_root(place)
     same_storage = url.partition("://")[0] == place.url.partition("://")[0]

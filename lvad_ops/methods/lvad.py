@@ -29,7 +29,7 @@ from lvad_ops.methods.shells import Floats, Shells
 
 FORMAT = 1
 # Raise it when the same rows would give another model, so that audits fit theirs again.
-REVISION = 2
+REVISION = 3
 POINTS_PER_CLUSTER = 10
 # The paper's affinity needs good clusters. Votes and neighbourhoods do as well with rough ones.
 ROUGH_CLUSTERING = {"init": "random", "max_iter": 3, "tol": 0}

@@ -64,7 +64,8 @@ class Shells:
             inside = _cdf(radii[:size], distance) + EPSILON
             outside = _cdf(radii[size:], distance)
             total += size / n_fitted * inside / (inside + outside * odds)
-        return total
+        # A blank row has no direction. It lands on the origin, which is near every centre.
+        return np.where(np.isclose(points, 0).all(axis=1), 0.0, total)
 
 
 def _cdf(ordered: Floats, values: Floats) -> NDArray[np.float64]:

@@ -184,3 +184,12 @@ def test_a_saved_model_keeps_its_method_and_parameters(tmp_path):
 
     assert (loaded.method_, loaded.offset_) == ("paper", model.offset_)
     assert loaded.get_params() == model.get_params()
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("level", [0, 0.1, 254.1, 255])
+def test_a_blank_row_is_an_outlier_even_among_varied_ones(method, level):
+    varied = np.vstack([blob(400, 0, spread=1.0), strangers(8)])
+    model = LVAD(method=method, n_clusters=10).fit(varied)
+
+    assert model.predict(np.full((1, 64), level)) == -1
