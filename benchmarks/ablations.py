@@ -10,7 +10,6 @@ from benchmarks.protocol import BRIEF_LEVELS, ROWS, auroc_by_level, lvad
 
 PHOTOS = {name: row for name, row in ROWS.items() if row.split is None}
 PAPER = {"method": "paper"}
-DINOV2 = {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224}
 # LVAD's parameters, and the features' settings.
 CHANGES = {
     "The default": ({}, {}),
@@ -20,9 +19,9 @@ CHANGES = {
     "bfloat16": ({}, {"precision": "bfloat16"}),
     "The preset `fast`": ({}, {"preset": "fast"}),
     "`fast` in bfloat16": ({}, {"preset": "fast", "precision": "bfloat16"}),
-    "DINOv2-small": ({}, DINOV2),
+    "The preset `accurate`": ({}, {"preset": "accurate"}),
     "The paper's method": (PAPER, {}),
-    "Paper, DINOv2-small": (PAPER, DINOV2),
+    "Paper, `accurate`": (PAPER, {"preset": "accurate"}),
     "Paper, ergodic": (PAPER | {"normalization": "ergodic"}, {}),
     "Paper, 10 clusters": (PAPER | {"n_clusters": 10}, {}),
 }

@@ -7,6 +7,7 @@ import numpy as np
 
 from benchmarks import datasets, tables
 from lvad_ops import LVAD
+from lvad_ops.settings import PRESETS
 
 # Share of strangers, and how many seeds to pool.
 LEVELS = {0.01: 3, 0.05: 3, 0.1: 1, 0.2: 1, 0.3: 1}
@@ -28,11 +29,12 @@ def precision_and_recall(data: datasets.Labelled, share: float) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    root = parser.parse_args().data
+    parser.add_argument("--preset", choices=PRESETS)
+    arguments = parser.parse_args()
     sets = dict.fromkeys(("imagenette", "cats_vs_dogs", "cifar10"), "*/*")
     tables.header("Set", "Flagged when clean", "Worst class", *(f"{share:.0%}" for share in LEVELS))
     for name, pattern in {**sets, "defects": "*/train/good/*"}.items():
-        data = datasets.features(root / name, pattern)
+        data = datasets.features(arguments.data / name, pattern, preset=arguments.preset)
         clean = [flagged.mean() for flagged, _ in flags(data, 0)]
         levels = (precision_and_recall(data, share) for share in LEVELS)
         tables.row(name, f"{np.mean(clean):.1%}", f"{max(clean):.1%}", *levels)

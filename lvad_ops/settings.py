@@ -24,7 +24,10 @@ Issue = Literal[
 ISSUES: tuple[Issue, ...] = get_args(Issue)
 COPY_ISSUES: tuple[Issue, ...] = ("leak", "duplicate", "near_duplicate")
 
-FAST = {"backbone": "resnet18.tv_in1k", "image_size": 128}
+PRESETS = {
+    "fast": {"backbone": "resnet18.tv_in1k", "image_size": 128},
+    "accurate": {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224},
+}
 
 # A name becomes part of a DAG id, an asset's name and a path in the store.
 _NAME = re.compile(r"(?=.{1,100}$)[A-Za-z0-9]+(?:[._-][A-Za-z0-9]*)*", re.DOTALL)
@@ -56,7 +59,7 @@ class ScanSettings(Settings):
 
 
 class FeatureSettings(Settings):
-    preset: Literal["fast"] | None = None
+    preset: Literal["fast", "accurate"] | None = None
     """Gives `backbone` and `image_size` other defaults."""
     backbone: str = Field("resnet50.tv_in1k", min_length=1)
     """A timm model's name."""
@@ -71,7 +74,9 @@ class FeatureSettings(Settings):
     @model_validator(mode="before")
     @classmethod
     def _follow_preset(cls, given: Any) -> Any:
-        return FAST | given if isinstance(given, dict) and given.get("preset") == "fast" else given
+        if not isinstance(given, dict):
+            return given
+        return PRESETS.get(str(given.get("preset")), {}) | given
 
 
 class LVADSettings(Settings):

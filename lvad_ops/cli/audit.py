@@ -39,7 +39,7 @@ def audit(
         list[str] | None, typer.Option(metavar="ISSUE", help="Do not raise this issue.")
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(help="fast: a small backbone, which ranks less well.")
+        str | None, typer.Option(help="fast: a small backbone. accurate: DINOv2, which is slower.")
     ] = None,
     backbone: Annotated[
         str | None, typer.Option(help="A timm model's name.", show_default=_DEFAULTS.backbone)

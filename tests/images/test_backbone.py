@@ -146,10 +146,13 @@ def test_int8_is_refused_for_what_is_no_plain_resnet(tmp_path, name):
         )
 
 
-def test_a_preset_gives_way_to_what_is_set():
-    settings = FeatureSettings(preset="fast", image_size=64)
+@pytest.mark.parametrize(("preset", "family"), [("fast", "resnet18"), ("accurate", "dinov2")])
+def test_a_preset_names_published_weights_and_gives_way_to_what_is_set(preset, family):
+    settings = FeatureSettings(preset=preset, image_size=112)
 
-    assert (settings.backbone, settings.image_size) == ("resnet18.tv_in1k", 64)
+    assert family in settings.backbone
+    assert settings.backbone in timm.list_pretrained()
+    assert settings.image_size == 112
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_byobnet", "test_vit"])
