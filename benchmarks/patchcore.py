@@ -19,7 +19,7 @@ from torchvision.transforms.functional import to_tensor
 from benchmarks import tables
 from benchmarks.commands import command
 from benchmarks.coreset import farthest_first
-from lvad_ops import DefectDetector
+from lvad_ops import DefectDetector, RetrainSettings
 from lvad_ops.concurrency import batched
 from lvad_ops.images.decode import decode
 from lvad_ops.images.frames import to_frame
@@ -36,9 +36,9 @@ TIMED_PICKS = 40
 Result = tuple[str, float, float, float]
 
 
-def select_coreset(patches: torch.Tensor) -> tuple[list[int], float, float]:
+def select_coreset(patches: torch.Tensor, share: float) -> tuple[list[int], float, float]:
     """The picks in order, and anomalib's seconds to begin and for each pick, which cost alike."""
-    sampler, seconds = KCenterGreedy(patches, max(CORESETS)), []
+    sampler, seconds = KCenterGreedy(patches, share), []
     count = sampler.coreset_size
     for sampler.coreset_size in (1, 1 + TIMED_PICKS):
         start = time.perf_counter()
@@ -51,11 +51,12 @@ def select_coreset(patches: torch.Tensor) -> tuple[list[int], float, float]:
 
 
 @torch.inference_mode()
-def patchcore(product: Path, backbone: str) -> Iterator[Result]:
+def patchcore(product: Path, backbone: str, side: int = 256, shares=CORESETS) -> Iterator[Result]:
     """Its model and preprocessing are called directly, which spares it Lightning's overhead."""
     torch.manual_seed(0)
     np.random.seed(0)
-    module = Patchcore(backbone=backbone)
+    resizing = Patchcore.configure_pre_processor((side, side))
+    module = Patchcore(backbone=backbone, pre_processor=resizing)
 
     def prepared(path: Path) -> torch.Tensor:
         return module.pre_processor.transform(to_tensor(Image.open(path).convert("RGB")))
@@ -68,16 +69,16 @@ def patchcore(product: Path, backbone: str) -> Iterator[Result]:
     _, embedding = run(sorted(product.glob("train/good/*")))
     patches = torch.vstack(module.model.embedding_store)
     module.model.embedding_store.clear()
-    picks, beginning, each_pick = select_coreset(patches)
+    picks, beginning, each_pick = select_coreset(patches, max(shares))
     module.model.eval()
     test = sorted(product.glob("test/*/*"))
-    for share in CORESETS:
+    for share in shares:
         count = int(len(patches) * share)
         module.model.memory_bank = patches[picks[:count]]
         outputs, seconds = run(test)
         scores = torch.cat([output.pred_score for output in outputs])
         yield (
-            f"PatchCore, {BACKBONES[backbone]}, {share:.0%}",
+            f"PatchCore, {BACKBONES.get(backbone, backbone)}, {share:.0%}",
             roc_auc_score([path.parent.name != "good" for path in test], scores),
             embedding + beginning + count * each_pick,
             len(test) / seconds,
@@ -97,19 +98,31 @@ def ours(product: Path) -> Iterator[Result]:
     yield "lvad-ops", roc_auc_score(np.array(rows["label"]) != "good", rows["score"]), seconds, rate
 
 
+def all_detectors(product: Path) -> Iterator[Result]:
+    yield from ours(product)
+    for backbone in BACKBONES:
+        yield from patchcore(product, backbone)
+
+
+def matched(product: Path) -> Iterator[Result]:
+    """Tells what our method gains from what our weights and input size do."""
+    settings = RetrainSettings()
+    return patchcore(product, settings.backbone, settings.image_size, [min(CORESETS)])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the products")
     parser.add_argument("--products", nargs="+", default=PRODUCTS)
+    parser.add_argument("--matched", action="store_true", help="only PatchCore on our input")
     arguments = parser.parse_args()
+    run = matched if arguments.matched else all_detectors
     results = defaultdict(list)
     tables.header("Product", "Detector", "Image AUROC", "Training, s", "Images/s")
     for name in arguments.products:
-        product = arguments.data / name
-        for run in (ours(product), *(patchcore(product, backbone) for backbone in BACKBONES)):
-            for detector, auroc, seconds, rate in run:
-                results[detector].append((auroc, seconds, rate))
-                tables.row(name, detector, auroc, f"{seconds:,.0f}", f"{rate:.1f}")
+        for detector, auroc, seconds, rate in run(arguments.data / name):
+            results[detector].append((auroc, seconds, rate))
+            tables.row(name, detector, auroc, f"{seconds:,.0f}", f"{rate:.1f}")
 
     tables.header("Detector", *arguments.products, "Mean", "Training, s", "Images/s")
     for detector, rows in results.items():
