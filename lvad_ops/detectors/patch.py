@@ -87,8 +87,7 @@ class PatchScorer(Scorer):
         if reached >= _SCREENED or not saved["trusted"].all():
             memory, judge, losses = _fit(patches, saved["trusted"], settings)
         weights = features.weights.state_dict()
-        means = torch.stack([image.float().mean(dim=0) for image in good[: len(frames)]])
-        whole = presence.fit(means[saved["trusted"]])
+        whole = presence.fit(_mean_patches(good[: len(frames)])[saved["trusted"]])
         parts = {"memory": memory.state, "judge": judge.state_dict(), "presence": whole}
         return nest(features=weights, **parts), losses
 
@@ -163,6 +162,14 @@ def _rarity(good: Tensor, seed: int) -> Tensor:
     for place, batch in zip(rarity.split(BATCH_SIZE), distances, strict=True):
         place.copy_(batch.view_as(place))
     return rarity + 1e-6
+
+
+def _mean_patches(good: Tensor) -> Tensor:
+    # Written in place, as a list of small results would pin every image's copy in float32.
+    means = torch.empty(len(good), good.shape[2], device=good.device)
+    for mean, image in zip(means, good, strict=True):
+        torch.mean(image.float(), dim=0, out=mean)
+    return means
 
 
 def _fit(
