@@ -146,13 +146,15 @@ def test_int8_is_refused_for_what_is_no_plain_resnet(tmp_path, name):
         )
 
 
-@pytest.mark.parametrize(("preset", "family"), [("fast", "resnet18"), ("accurate", "dinov2")])
-def test_a_preset_names_published_weights_and_gives_way_to_what_is_set(preset, family):
+@pytest.mark.parametrize(
+    ("preset", "backbone"),
+    [("fast", "resnet18.tv_in1k"), ("accurate", "vit_small_patch14_dinov2.lvd142m")],
+)
+def test_a_preset_names_published_weights_and_gives_way_to_what_is_set(preset, backbone):
     settings = FeatureSettings(preset=preset, image_size=112)
 
-    assert family in settings.backbone
+    assert (settings.backbone, settings.image_size) == (backbone, 112)
     assert settings.backbone in timm.list_pretrained()
-    assert settings.image_size == 112
 
 
 @pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_byobnet", "test_vit"])
