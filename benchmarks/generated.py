@@ -18,9 +18,10 @@ from lvad_ops.stages.gate import gate
 from lvad_ops.stages.plan import cache_key
 from lvad_ops.stages.report import report
 from lvad_ops.stages.score import score
-from lvad_ops.store.audit import FILES, Extraction, Plan, Scan, Verdict
+from lvad_ops.store.audit import Extraction, Plan, Verdict
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.records import Origin
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import to_batches, write_batches
 

@@ -17,9 +17,10 @@ from lvad_ops.stages.report import inspection_report, report
 from lvad_ops.stages.scan import scan
 from lvad_ops.stages.score import score
 from lvad_ops.stages.train import train
-from lvad_ops.store.audit import Scan, Verdict
+from lvad_ops.store.audit import Verdict
 from lvad_ops.store.checks import Checks, Summary
 from lvad_ops.store.records import Origin
+from lvad_ops.store.scan import Scan
 
 ORIGIN = Origin(dag_id="dag", run_id="run")
 

@@ -12,8 +12,9 @@ from lvad_ops.cli.jobs import AuditJob
 from lvad_ops.folder import Folder, shown, to_url
 from lvad_ops.report import wording
 from lvad_ops.settings import AuditSettings, check_name, default_name
-from lvad_ops.store.audit import Report, Scan, Verdict
+from lvad_ops.store.audit import Report, Verdict
 from lvad_ops.store.checks import Checks
+from lvad_ops.store.scan import Scan
 
 _DEFAULTS = AuditSettings()
 

@@ -11,7 +11,7 @@ from lvad_ops.cli.embedded import run_job
 from lvad_ops.cli.home import Home
 from lvad_ops.cli.jobs import AuditJob, RetrainJob, saved_audit_settings
 from lvad_ops.folder import to_url
-from lvad_ops.report import wording
+from lvad_ops.report import model_wording
 from lvad_ops.settings import AuditSettings, RetrainSettings, check_name, default_name
 from lvad_ops.store.models import Models, Version
 from lvad_ops.store.retrain import Evaluation, Promotion, PseudoDefects, Selection
@@ -133,11 +133,11 @@ class TrainingResult:
             {
                 "Images": f"{images['train']:,} to train, {images['calibration']:,} for the "
                 f"threshold, {images['gate']:,} for the gate, {facts['left_out']:,} left out",
-                "Threshold": wording.promise(
+                "Threshold": model_wording.promise(
                     version.calibration, version.settings.false_alarm_rate
                 ),
-                "Candidate": wording.metrics(compared.candidate),
-                "Against": f"{compared.live_version}: {wording.metrics(compared.live)}"
+                "Candidate": model_wording.metrics(compared.candidate),
+                "Against": f"{compared.live_version}: {model_wording.metrics(compared.live)}"
                 if compared.live
                 else None,
                 "Live": facts["live_version"] or "none",

@@ -7,7 +7,7 @@ import typer
 
 from lvad_ops.cli import options, terminal
 from lvad_ops.errors import InputError
-from lvad_ops.report import wording
+from lvad_ops.report import model_wording
 from lvad_ops.store.models import Models, model_names
 from lvad_ops.store.store import Store
 
@@ -33,7 +33,7 @@ def versions(
         terminal.say(
             f"  {version.version:<5}{'LIVE' if version.version == live else state:<12}"
             f"{version.created:%Y-%m-%d %H:%M} UTC  {version.images['train']:,} images  "
-            f"{wording.metrics(version.metrics)}"
+            f"{model_wording.metrics(version.metrics)}"
         )
 
 

@@ -17,8 +17,9 @@ from lvad_ops.operators.base import (
 )
 from lvad_ops.operators.connections import Location
 from lvad_ops.settings import FeatureSettings, ScanSettings, default_name
-from lvad_ops.store.audit import Plan, Scan
+from lvad_ops.store.audit import Plan
 from lvad_ops.store.records import Pipeline
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 
 if TYPE_CHECKING:

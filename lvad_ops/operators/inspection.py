@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 from lvad_ops.operators.audit import AuditGateOperator, AuditReportOperator
 from lvad_ops.operators.base import Output, SourceOperator, Upstream, location_of, output
-from lvad_ops.store.audit import Report, Scan
+from lvad_ops.store.audit import Report
 from lvad_ops.store.inspection import Inspection
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from lvad_ops.store.audit import FILES, Scan
 from lvad_ops.store.checks import CHANGES, FINDINGS, Changes, Checks
 from lvad_ops.store.records import Run
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 

@@ -9,10 +9,11 @@ from lvad_ops.stages.checks import copies, labels, outliers, quality
 from lvad_ops.stages.drift import find_drift
 from lvad_ops.stages.exports import write_exports
 from lvad_ops.stages.outcomes import WORST_FIRST, count_results, join_outcomes, line_up
-from lvad_ops.store.audit import AUDIT_INDEX, FILES, RESULTS, Fit, Scan, Scores
+from lvad_ops.store.audit import AUDIT_INDEX, RESULTS, Fit, Scores
 from lvad_ops.store.checks import AUDIT_RESULTS, CHANGES, FOUND, Checks, ClassSummary, Summary
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
 
@@ -25,7 +26,7 @@ def check(store: Store, scores: Scores, settings: CheckSettings) -> Checks:
         db.load_file("files", FILES, store.folder, scan.files)
         db.load_file("images", AUDIT_INDEX, store.folder, fit.index)
         db.load_file("scored", RESULTS, store.folder, scores.results)
-        Decisions(store, run.name).load(db, scan.decisions)
+        settle.load_decided(db, Decisions(store, run.name).history(scan.decisions))
         _find_issues(db, features, settings)
         drift = find_drift(db, store, run, features, settings.max_drift)
         db.run("DELETE FROM found WHERE issue IN $ignored::VARCHAR[]", ignored=settings.ignore)

@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from lvad_ops.folder import Folder
 from lvad_ops.images import manifest, spreadsheet
-from lvad_ops.store.audit import Scan
 from lvad_ops.store.checks import CLEAN, FINDINGS
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.tables import Workspace, read_batches, to_batches, write_batches
 
 FILE_NAMES = [f"{table}.{kind}" for table in ("clean", "findings") for kind in ("parquet", "csv")]

@@ -17,17 +17,9 @@ from lvad_ops.methods import copies, lvad
 from lvad_ops.progress import Progress
 from lvad_ops.settings import LVADSettings
 from lvad_ops.stages.outcomes import join_outcomes, line_up, locate_images, require_an_image
-from lvad_ops.store.audit import (
-    AUDIT_INDEX,
-    FILES,
-    MODEL_CACHE,
-    ClassModel,
-    Extraction,
-    Fit,
-    Plan,
-    Scan,
-)
+from lvad_ops.store.audit import AUDIT_INDEX, MODEL_CACHE, ClassModel, Extraction, Fit, Plan
 from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
 

@@ -14,10 +14,12 @@ from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.images.frames import to_frame
 from lvad_ops.progress import Progress
 from lvad_ops.stages import outcomes
+from lvad_ops.stages.bit_depth import show_at_training_depth
 from lvad_ops.stages.pictures import Row, decoded
-from lvad_ops.store.audit import FILES, INDEX, RESULTS, Scan
+from lvad_ops.store.audit import INDEX, RESULTS
 from lvad_ops.store.inspection import Inspection, InspectionSummary, ScoreCache
 from lvad_ops.store.models import Models, Version
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
 
@@ -34,7 +36,7 @@ def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
     attempt = location.rpartition("/")[2]
     with Workspace() as db:
         db.load_file("files", FILES, store.folder, scan.files)
-        _show_at_training_depth(db, version)
+        show_at_training_depth(db, version)
         missing = outcomes.find_missing(db, cache, outcomes.last_start(store, scan, Inspection))
         scored = _score_missing(db, store, version, source, cache, attempt) if missing else 0
         outcomes.locate_images(db, cache, attempt)
@@ -63,16 +65,6 @@ def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
         write_batches(store.folder, step.index, INDEX, db.batches("FROM images ORDER BY image_id"))
         write_batches(store.folder, step.results, RESULTS, db.batches(outcomes.WORST_FIRST))
     return store.commit(step)
-
-
-def _show_at_training_depth(db: Workspace, version: Version) -> None:
-    """A batch of dark frames would settle on a lower depth, and so look well lit."""
-    if version.bit_depth is not None:
-        db.run(
-            "UPDATE files SET bit_depth = $depth, image_id = concat_ws('@', content_id, $depth) "
-            "WHERE status = 'ok' AND depth_needed IS NOT NULL",
-            depth=version.bit_depth,
-        )
 
 
 def _score_missing(

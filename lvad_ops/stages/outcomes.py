@@ -8,9 +8,9 @@ from typing import Any
 
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.settings import ISSUES
-from lvad_ops.store.audit import Scan
 from lvad_ops.store.parts import PartCache
 from lvad_ops.store.records import Step
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 

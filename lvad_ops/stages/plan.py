@@ -15,8 +15,9 @@ from lvad_ops.errors import InputError
 from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.settings import FeatureSettings
 from lvad_ops.stages.outcomes import find_missing, last_start
-from lvad_ops.store.audit import FILES, WORK, Plan, Scan
+from lvad_ops.store.audit import WORK, Plan
 from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, to_batches, write_batches
 

@@ -11,11 +11,12 @@ from lvad_ops.report.histogram import histogram
 from lvad_ops.settings import GateSettings
 from lvad_ops.stages.gallery import lay_out_audit, lay_out_inspection
 from lvad_ops.stages.gate import over_limits
-from lvad_ops.store.audit import INDEX, NEIGHBOURS, RESULTS, Fit, Report, Scan, Scores
+from lvad_ops.store.audit import INDEX, NEIGHBOURS, RESULTS, Fit, Report, Scores
 from lvad_ops.store.checks import AUDIT_RESULTS, CHANGES, FINDINGS, Checks
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.gallery import Gallery
 from lvad_ops.store.inspection import Inspection, ScoreCache
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 

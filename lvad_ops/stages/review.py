@@ -14,9 +14,10 @@ from lvad_ops.folder import Folder, printable, shown
 from lvad_ops.settings import COPY_ISSUES
 from lvad_ops.stages.exports import write_exports
 from lvad_ops.stages.settle import load_settled
-from lvad_ops.store.audit import Acceptance, Scan, Verdict
+from lvad_ops.store.audit import Acceptance, Verdict
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.decisions import Action, Decision, Decisions, Target
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Any
@@ -18,13 +17,14 @@ from lvad_ops.images.reading import content_id, read_image
 from lvad_ops.images.source import Opener, Source, open_source
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScanSettings
+from lvad_ops.stages.bit_depth import depths_needed, settled_depth
+from lvad_ops.stages.file_decisions import decisions_by_file
 from lvad_ops.stages.outcomes import require_an_image
-from lvad_ops.stages.settle import find_removed
-from lvad_ops.store.audit import FILES, Scan, Verdict
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.records import Run
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace, write_batches
+from lvad_ops.store.tables import Relation, Workspace, write_batches
 
 _CHECKED = pa.schema(
     map(
@@ -56,7 +56,7 @@ def scan(
         files_read = _read_changed_files(db, folder)
         require_an_image(db, "checked", str(place))
 
-        settled = _settled_depth(store, run, place)
+        settled = settled_depth(store, run, place)
         step = Scan(
             location=store.new_step(run.location, Scan),
             source=folder.url,
@@ -65,14 +65,15 @@ def scan(
             decoder=decode.DECODER_VERSION,
             decisions=decisions.count() if run.pipeline == "audit" else 0,
             layout=_place_as_listed(db) if source.manifest else _place_by_folders(db),
-            bit_depth=settings.bit_depth or depth.settle_depth(_depths_needed(db), settled),
+            bit_depth=settings.bit_depth or depth.settle_depth(depths_needed(db), settled),
             bit_depth_given=settings.bit_depth is not None,
             files_found=db.value("SELECT count(*) FROM checked"),
             files_read=files_read,
         )
-        decisions.load(db, step.decisions)
-        find_removed(db, "checked")
-        write_batches(store.folder, step.files, FILES, _files(db, step))
+        placed = db.table("SELECT path, content_id, source_label: label FROM placed")
+        history = decisions.history(step.decisions) if step.decisions else []
+        decided = decisions_by_file(db, placed, history)
+        write_batches(store.folder, step.files, FILES, _files(db, step, decided))
     return store.commit(step)
 
 
@@ -161,36 +162,19 @@ def _place_by_folders(db: Workspace) -> layout.Layout:
     return layout.describe(assigned.values())
 
 
-def _settled_depth(store: Store, run: Run, source: Folder) -> int | None:
-    """By the last scan of this source. One whose data a gate refused has no say."""
-    for earlier in store.steps(run.name, run.pipeline, Scan):
-        verdict = store.latest(earlier.run_location, Verdict)
-        if verdict is None or verdict.accepted:
-            inherits = earlier.given == source.url and not earlier.bit_depth_given
-            return earlier.bit_depth if inherits else None
-    return None
-
-
-def _depths_needed(db: Workspace) -> Counter[int]:
-    rows = db.rows(
-        "SELECT depth_needed, count(DISTINCT content_id) AS images FROM checked "
-        "WHERE depth_needed IS NOT NULL GROUP BY ALL"
-    )
-    return Counter({row["depth_needed"]: row["images"] for row in rows})
-
-
-def _files(db: Workspace, step: Scan) -> Iterator[pa.RecordBatch]:
+def _files(db: Workspace, step: Scan, decided: Relation) -> Iterator[pa.RecordBatch]:
     # An image that outgrows a settled depth is shown at its own, rather than clipped to white.
     return db.batches(
         """
         SELECT p.* REPLACE (coalesce(new_label, label) AS label), p.label AS source_label,
-            r.removal,
+            removal,
             CASE WHEN depth_needed IS NULL THEN NULL
                  WHEN $given THEN $depth ELSE greatest(depth_needed, $depth) END AS bit_depth,
             if(status = 'ok', concat_ws('@', content_id, bit_depth), NULL) AS image_id
-        FROM placed p LEFT JOIN decided USING (content_id) LEFT JOIN removed r USING (path)
+        FROM placed p LEFT JOIN decided USING (path)
         ORDER BY path
         """,
+        decided=decided,
         given=step.bit_depth_given,
         depth=step.bit_depth,
     )

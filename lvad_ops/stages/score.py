@@ -13,8 +13,9 @@ from lvad_ops.methods.lvad import LVAD
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScoreSettings
 from lvad_ops.stages.outcomes import WORST_FIRST, count_results, join_outcomes, line_up
-from lvad_ops.store.audit import AUDIT_INDEX, FILES, NEIGHBOURS, RESULTS, Fit, Scan, Scores
+from lvad_ops.store.audit import AUDIT_INDEX, NEIGHBOURS, RESULTS, Fit, Scores
 from lvad_ops.store.features import FeatureCache
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, write_batches
 

@@ -21,12 +21,13 @@ from lvad_ops.stages.plan import file_digest
 from lvad_ops.stages.scan import scan
 from lvad_ops.stages.settle import load_settled
 from lvad_ops.stages.training_set import line_up_good_images, validation_images
-from lvad_ops.store.audit import FILES, INDEX, Fit, Report, Scan
+from lvad_ops.store.audit import INDEX, Fit, Report
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.models import Models, Version
 from lvad_ops.store.records import Origin
 from lvad_ops.store.retrain import SELECTED, Evaluation, Promotion, Selection
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, read_batches, to_batches, write_batches
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from lvad_ops.settings import ISSUES
-from lvad_ops.store.audit import FILES, Scan
+from lvad_ops.stages.file_decisions import decisions_by_file
 from lvad_ops.store.checks import AUDIT_RESULTS, FOUND, Checks
-from lvad_ops.store.decisions import Decisions
+from lvad_ops.store.decisions import Decision, Decisions
+from lvad_ops.store.scan import FILES, Scan
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 
@@ -15,33 +16,27 @@ def load_settled(db: Workspace, store: Store, checks: Checks) -> None:
     db.load_file("files", FILES, store.folder, store.step(checks.scan, Scan).files)
     db.load_file("found", FOUND, store.folder, checks.found)
     db.load_file("judged", AUDIT_RESULTS, store.folder, checks.results)
-    Decisions(store, store.run_of(checks).name).load(db)
+    load_decided(db, Decisions(store, store.run_of(checks).name).history())
     apply_decisions(db)
 
 
-def find_removed(db: Workspace, table: str) -> None:
-    """Make the table `removed`: the files of `table` that `decided` takes out, and why.
-
-    Where some copies of a content were to stay, as many stay, even if they have been renamed.
-    """
-    db.run(f"""
-        CREATE TABLE removed AS
-        SELECT path, removal FROM {table} JOIN decided USING (content_id)
-        WHERE removal IS NOT NULL
-        QUALIFY image = 'remove' OR len(staying) < row_number() OVER (
-            PARTITION BY content_id ORDER BY path IN staying DESC, path IN spare, path
-        )
-    """)
+def load_decided(db: Workspace, history: list[Decision]) -> None:
+    decided = decisions_by_file(db, db.named("files"), history)
+    db.run(
+        "CREATE TABLE decided AS SELECT d.*, content_id, image: CASE WHEN d.removal IS NOT NULL "
+        "THEN 'remove' WHEN cleared THEN 'keep' END FROM d JOIN files USING (path)",
+        d=decided,
+    )
+    db.run("CREATE TABLE removed AS SELECT path, removal FROM decided WHERE removal IS NOT NULL")
 
 
 def apply_decisions(db: Workspace) -> None:
     """Make the tables `findings` and `results`, from `judged`, `found` and `decided`."""
-    find_removed(db, "judged")
     db.run("""
         CREATE VIEW ruled AS
         SELECT j.*, image, new_label, may_repeat, may_leak, r.removal,
                is_removed: r.path IS NOT NULL
-        FROM judged j LEFT JOIN decided USING (content_id) LEFT JOIN removed r USING (path)
+        FROM judged j LEFT JOIN decided USING (path, content_id) LEFT JOIN removed r USING (path)
     """)
     db.run("""
         CREATE TABLE findings AS

@@ -6,13 +6,11 @@ import gzip
 import hashlib
 import unicodedata
 import zlib
-from collections import defaultdict
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, Literal
 
-import pyarrow as pa
 from pydantic import BaseModel, TypeAdapter
 
 from lvad_ops.concurrency import READ_THREADS, batched, threaded_map
@@ -21,27 +19,10 @@ from lvad_ops.folder import Folder
 from lvad_ops.settings import check_name
 from lvad_ops.store.records import Record
 from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace
 from lvad_ops.walking import File, walk
 
 Action = Literal["keep", "remove", "relabel"]
 PACK_SIZE = 200
-
-# What stands for each content.
-DECIDED = pa.schema(
-    {
-        "content_id": pa.string(),
-        # "keep", "remove" or null.
-        "image": pa.string(),
-        "new_label": pa.string(),
-        "may_repeat": pa.bool_(),
-        "may_leak": pa.bool_(),
-        # Where only some of the files with this content were removed.
-        "spare": pa.list_(pa.string()),
-        "staying": pa.list_(pa.string()),
-        "removal": pa.string(),
-    }
-)
 
 
 class Target(BaseModel):
@@ -49,18 +30,21 @@ class Target(BaseModel):
     # The file as the reviewer saw it. The decision follows the content, wherever that moves.
     path: str
     issues: tuple[str, ...] = ()
-    # For a removal: the files with the same bytes that were not chosen.
+    source_label: str | None = None
+    # The files with the same bytes that were not chosen.
     staying: tuple[str, ...] = ()
 
 
 class Decision(Record):
     number: int
-    action: Action | Literal["undo"]
+    action: Action | Literal["accept", "undo"]
     by: str
     at: datetime
     targets: tuple[Target, ...] = ()
     label: str | None = None
     undoes: int | None = None
+    # For an acceptance: the run whose gate it waives.
+    audit: str | None = None
 
 
 _PACK = TypeAdapter(list[Decision])
@@ -119,14 +103,6 @@ class Decisions:
         self._append(action="undo", undoes=standing[-1].number, by=by)
         return standing[-1]
 
-    def load(self, db: Workspace, up_to: int | None = None) -> None:
-        """Make the table `decided`. Later decisions override earlier ones."""
-        states: dict[str, dict[str, Any]] = defaultdict(dict)
-        for decision in self.standing(up_to):
-            for target in decision.targets:
-                _apply(decision, target, states[target.content_id])
-        db.load_rows("decided", DECIDED, ({"content_id": k, **v} for k, v in states.items()))
-
     def _append(self, **fields: Any) -> Decision:
         self._store.refuse_newer_format()
         while True:
@@ -167,27 +143,3 @@ def _pack_name(block: list[File]) -> str:
 def _read(folder: Folder, path: str, _listed_as: str) -> Decision:
     """Records never change, and pages ask for thousands. A store made anew lists them otherwise."""
     return Store(folder).read_record(path, Decision)
-
-
-def _apply(decision: Decision, target: Target, state: dict[str, Any]) -> None:
-    if decision.action == "relabel":
-        state["new_label"] = decision.label
-        if state.get("image") == "remove":
-            state["image"] = None
-    elif decision.action == "keep":
-        state["image"] = "keep"
-        # Keeping a blurry image says nothing of a copy that later leaks into the test split.
-        if {"duplicate", "near_duplicate"} & set(target.issues):
-            state["may_repeat"] = True
-        if "leak" in target.issues:
-            state["may_leak"] = True
-        if target.path in state.get("spare", ()):
-            state["spare"].remove(target.path)
-            state["staying"].append(target.path)
-    else:
-        state["removal"] = f"removed by {decision.by} on {decision.at:%Y-%m-%d}"
-        if target.staying:
-            state["staying"] = list(target.staying)
-            state.setdefault("spare", []).append(target.path)
-        else:
-            state["image"] = "remove"

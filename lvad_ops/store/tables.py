@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, Self
 
 import duckdb
@@ -14,6 +16,9 @@ from lvad_ops.concurrency import batched
 from lvad_ops.cores import usable_cores
 from lvad_ops.errors import Pruned
 from lvad_ops.folder import Folder
+
+Relation = duckdb.DuckDBPyRelation
+Row = dict[str, Any]
 
 BATCH_ROWS = 16_384
 _SQL_MEMORY = "1GB"
@@ -52,7 +57,11 @@ def to_batches(
 
 
 class Workspace:
-    """A scratch DuckDB database on local disk. Values go into queries only as parameters."""
+    """A scratch DuckDB database on local disk.
+
+    A query names its inputs as keyword arguments. A relation is read in SQL by its keyword, and any
+    other value is the parameter `$keyword`, so that users' text never becomes SQL.
+    """
 
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
@@ -65,6 +74,7 @@ class Workspace:
         self._db.execute("SET disabled_optimizers = 'top_n_window_elimination'")
         # It would be drawn on standard output.
         self._db.execute("SET enable_progress_bar = false")
+        self._names = (f"table_{number}" for number in itertools.count())
 
     def __enter__(self) -> Self:
         return self
@@ -72,6 +82,52 @@ class Workspace:
     def __exit__(self, *_: object) -> None:
         self._db.close()
         self._scratch.cleanup()
+
+    def read(self, folder: Folder, path: str, schema: pa.Schema) -> Relation:
+        """Load a Parquet file. Columns that an earlier release did not write are null."""
+        batches = read_batches(folder, path, schema.names)
+        return self.from_batches(schema, (_with_all_columns(batch, schema) for batch in batches))
+
+    def from_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Relation:
+        self.load(name := next(self._names), schema, batches)
+        return self._db.table(name)
+
+    def from_rows(self, schema: pa.Schema, rows: Iterable[Mapping[str, Any]]) -> Relation:
+        return self.from_batches(schema, to_batches(rows, schema))
+
+    def table(self, sql: str, /, **inputs: Any) -> Relation:
+        """Run a query, and keep its result for later ones."""
+        name = next(self._names)
+        with self._bound(inputs) as (cursor, parameters):
+            cursor.execute(f"CREATE TABLE {name} AS {sql}", parameters)
+        return self._db.table(name)
+
+    def value(self, sql: str, /, **inputs: Any) -> Any:
+        """The first column of a query's first row."""
+        with self._bound(inputs) as (cursor, parameters):
+            return cursor.execute(sql, parameters).fetchall()[0][0]
+
+    def batches(self, sql: str, /, **inputs: Any) -> Iterator[pa.RecordBatch]:
+        with self._bound(inputs) as (cursor, parameters):
+            yield from cursor.sql(sql, params=parameters).to_arrow_reader(BATCH_ROWS)
+
+    def rows(self, sql: str, /, **inputs: Any) -> Iterator[Row]:
+        for batch in self.batches(sql, **inputs):
+            yield from batch.to_pylist()
+
+    @contextmanager
+    def _bound(
+        self, inputs: dict[str, Any]
+    ) -> Iterator[tuple[duckdb.DuckDBPyConnection, dict[str, Any]]]:
+        """A cursor that alone knows the relations' names, and the other inputs as parameters."""
+        with self._db.cursor() as cursor:
+            for name, value in inputs.items():
+                if isinstance(value, Relation):
+                    cursor.execute(f"CREATE TEMPORARY VIEW {name} AS FROM workspace.{value.alias}")
+            yield cursor, {k: v for k, v in inputs.items() if not isinstance(v, Relation)}
+
+    def named(self, table: str) -> Relation:
+        return self._db.table(table)
 
     def load(self, table: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
         self._db.from_arrow(schema.empty_table()).create(table)
@@ -84,23 +140,20 @@ class Workspace:
         self._insert(table, to_batches(rows, schema))
 
     def load_file(self, table: str, schema: pa.Schema, folder: Folder, path: str) -> None:
-        self.load(table, schema, read_batches(folder, path, schema.names))
+        batches = read_batches(folder, path, schema.names)
+        self.load(table, schema, (_with_all_columns(batch, schema) for batch in batches))
 
-    def run(self, sql: str, **parameters: Any) -> None:
-        self._db.execute(sql, parameters)
-
-    def value(self, sql: str, **parameters: Any) -> Any:
-        return self._db.execute(sql, parameters).fetchall()[0][0]
-
-    def batches(self, sql: str, **parameters: Any) -> Iterator[pa.RecordBatch]:
-        # A cursor of its own, so that other statements can run while this one is being read.
-        with self._db.cursor() as cursor:
-            yield from cursor.sql(sql, params=parameters).to_arrow_reader(BATCH_ROWS)
-
-    def rows(self, sql: str, **parameters: Any) -> Iterator[dict[str, Any]]:
-        for batch in self.batches(sql, **parameters):
-            yield from batch.to_pylist()
+    def run(self, sql: str, **inputs: Any) -> None:
+        with self._bound(inputs) as (cursor, parameters):
+            cursor.execute(sql, parameters)
 
     def _insert(self, table: str, batches: Iterable[pa.RecordBatch]) -> None:
         for batch in batches:
             self._db.from_arrow(pa.Table.from_batches([batch])).insert_into(table)
+
+
+def _with_all_columns(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    for field in schema:
+        if field.name not in batch.schema.names:
+            batch = batch.append_column(field, pa.nulls(len(batch), field.type))
+    return batch.select(schema.names)

@@ -11,7 +11,7 @@ from lvad_ops.images.decode import decode
 from lvad_ops.images.reading import read_image
 from lvad_ops.operators.connections import open_folder
 from lvad_ops.report.drawing import heat_overlay
-from lvad_ops.store.audit import Fit, Report, Scan
+from lvad_ops.store.audit import Fit, Report
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.features import FeatureCache
@@ -19,6 +19,7 @@ from lvad_ops.store.gallery import Gallery, Tile
 from lvad_ops.store.inspection import Inspection, ScoreCache
 from lvad_ops.store.parts import PartCache
 from lvad_ops.store.records import Run
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 from lvad_ops.web.access import not_found
 

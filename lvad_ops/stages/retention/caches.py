@@ -13,11 +13,12 @@ from lvad_ops.concurrency import batched
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.stages.retention.runs import RunFiles
 from lvad_ops.stages.retention.sweeper import GRACE, Sweeper
-from lvad_ops.store.audit import MODEL_CACHE, Fit, Plan, Scan
+from lvad_ops.store.audit import MODEL_CACHE, Fit, Plan
 from lvad_ops.store.checkpoints import CHECKPOINT_CACHE
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.inspection import Inspection, ScoreCache
 from lvad_ops.store.parts import PartCache
+from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store, new_attempt
 from lvad_ops.store.tables import Workspace, read_batches
 from lvad_ops.walking import walk

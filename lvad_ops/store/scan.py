@@ -1,0 +1,56 @@
+"""The record and the table of a scan, with which audits and inspections both begin."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from lvad_ops.store.records import Step
+
+FILES = pa.schema(
+    {
+        "path": pa.string(),
+        # The name on disk, where `path` had to escape bytes that are not UTF-8.
+        "raw_path": pa.binary(),
+        "fingerprint": pa.string(),
+        "content_id": pa.string(),
+        "depth_needed": pa.int8(),
+        "status": pa.string(),
+        "reason": pa.string(),
+        "split": pa.string(),
+        # As a reviewer has set it, and as the folder or manifest has it.
+        "label": pa.string(),
+        "source_label": pa.string(),
+        # Who removed this content from the data set, and when.
+        "removal": pa.string(),
+        # The bit depth that a deep image is shown at.
+        "bit_depth": pa.int8(),
+        # Names the pixels: the content, and the bit depth if that matters.
+        "image_id": pa.string(),
+    }
+)
+
+
+class Scan(Step):
+    kind = "scan"
+
+    # The folder that paths are relative to, and the manifest that listed them, if one did.
+    source: str
+    manifest: str | None
+    # Its id alone, so that the pages can fetch an original.
+    connection: str | None = None
+    decoder: int
+    # How many of the data set's decisions had been made.
+    decisions: int
+    layout: str
+    bit_depth: int | None
+    bit_depth_given: bool
+    files_found: int
+    files_read: int
+
+    @property
+    def given(self) -> str:
+        return self.manifest or self.source
+
+    @property
+    def files(self) -> str:
+        return self.file("files.parquet")
