@@ -93,11 +93,11 @@ class Bench:
                 )
                 known = own[200:600]
                 for column, new in ((0, own[:200]), (2, np.r_[own[:160], other[:40]])):
-                    measures = measured.iloc[np.r_[known, new]].to_dict("list")
-                    shift = drift.compare(vectors[known], vectors[new], measures=measures)
+                    images = drift.KnownImages(vectors[known], measures=measured.iloc[known])
+                    shift = images.test(images.novelty(vectors[new], measured.iloc[new]))
                     fired[column : column + 2] += (
                         shift.p_value < DRIFT_FALSE_ALARM_RATE,
-                        drift.is_large(shift.excess, 200, shift.p_value, CheckSettings().max_drift),
+                        drift.is_large(shift, CheckSettings().max_drift, among=600),
                     )
             tables.row(name, *fired)
 

@@ -8,7 +8,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from slugify import slugify
 
 from lvad_ops.errors import InputError
@@ -97,21 +97,32 @@ class CheckSettings(Settings):
     """Issues that are not to be raised."""
     max_drift: Share = 0.1
     """Drift is large, and fails the gate, if more of the new images are unlike the known ones."""
+    max_lost_share: Share = 0.3
+    """The gate fails if more of the accepted images are gone, and no new ones replace them."""
 
 
 class GateSettings(Settings):
     max_flagged_share: Share | None = None
     """Of the readable images."""
     max_unreadable_share: Share | None = None
-    """Of all images, readable or not."""
+    """Of all images, readable or not. Unset, the gate fails above half, and that can be waived."""
     max_issue_shares: dict[Issue, Share] = {}
     """For an audit: of the readable images, such as `{"leak": 0, "blurry": 0.02}`."""
 
 
 class AuditSettings(
-    ScanSettings, FeatureSettings, LVADSettings, ScoreSettings, CheckSettings, GateSettings
+    GateSettings, CheckSettings, ScoreSettings, LVADSettings, FeatureSettings, ScanSettings
 ):
     """The settings of all of an audit's steps. Each operator reads its own part."""
+
+    @field_validator("max_issue_shares")
+    @classmethod
+    def _limit_no_ignored_issue(
+        cls, limits: dict[Issue, float], info: ValidationInfo
+    ) -> dict[Issue, float]:
+        for issue in limits.keys() & set(info.data.get("ignore", ())):
+            raise ValueError(f"{issue} is ignored, so a limit on it could not be checked")
+        return limits
 
 
 class RetrainSettings(Settings):

@@ -10,7 +10,7 @@ from lvad_ops.cli.embedded import run_job
 from lvad_ops.cli.home import Home
 from lvad_ops.cli.jobs import AuditJob
 from lvad_ops.folder import Folder, shown, to_url
-from lvad_ops.report import wording
+from lvad_ops.report import gate_wording, wording
 from lvad_ops.settings import AuditSettings, check_name, default_name
 from lvad_ops.store.audit import Report, Verdict
 from lvad_ops.store.checks import Checks
@@ -36,6 +36,9 @@ def audit(
     max_drift: Annotated[
         float, typer.Option(help="Exit with 3 if more of the new images are unlike the known.")
     ] = _DEFAULTS.max_drift,
+    max_lost_share: Annotated[
+        float, typer.Option(help="Exit with 3 if more accepted images are gone and not replaced.")
+    ] = _DEFAULTS.max_lost_share,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="ISSUE", help="Do not raise this issue.")
     ] = None,
@@ -110,6 +113,7 @@ class AuditResult:
                 "Unreadable": f"{summary.unreadable:,}",
                 "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
                 "Removed": f"{summary.removed:,} of those, by review" if summary.removed else None,
+                "Source": gate_wording.source_change(summary),
                 "Changes": wording.changes(summary.changes) if summary.changes else None,
                 "Drift": wording.drift(summary.drift) if summary.drift else None,
                 "Note": wording.too_small(summary),

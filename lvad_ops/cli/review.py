@@ -9,8 +9,9 @@ import typer
 from lvad_ops.cli import options, terminal
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
-from lvad_ops.report import wording
+from lvad_ops.report import gate_wording, wording
 from lvad_ops.settings import Issue
+from lvad_ops.stages import accept as accepting
 from lvad_ops.stages import review as stage
 from lvad_ops.stages.exports import FILE_NAMES
 from lvad_ops.store.checks import Checks
@@ -29,6 +30,9 @@ IssueOption = Annotated[Issue | None, typer.Option(help="Only images that have t
 ArrivedOption = Annotated[
     bool, typer.Option("--arrived", help="Only images that came after the last accepted audit.")
 ]
+DriftedOption = Annotated[
+    bool, typer.Option("--drifted", help="Only images of the batch that was refused for drift.")
+]
 NameOption = Annotated[
     str | None, typer.Option(help="The data set's name.", show_default="the only one")
 ]
@@ -40,12 +44,21 @@ def _add_verdict(action: Action, help_text: str) -> None:
         paths: Paths = None,
         issue: IssueOption = None,
         arrived: ArrivedOption = False,
+        drifted: DriftedOption = False,
         name: NameOption = None,
         store: options.StoreOption = None,
         home: options.HomeOption = options.DEFAULT_HOME,
         as_json: options.JsonOption = False,
     ) -> None:
-        _decide(action, stage.Choice(paths or (), issue, arrived), None, name, store, home, as_json)
+        _decide(
+            action,
+            stage.Choice(paths or (), issue, arrived, drifted),
+            None,
+            name,
+            store,
+            home,
+            as_json,
+        )
 
 
 _add_verdict("keep", "Say that images are fine, so that they are no longer flagged.")
@@ -58,13 +71,22 @@ def relabel(
     paths: Paths = None,
     issue: IssueOption = None,
     arrived: ArrivedOption = False,
+    drifted: DriftedOption = False,
     name: NameOption = None,
     store: options.StoreOption = None,
     home: options.HomeOption = options.DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Count images as another class's."""
-    _decide("relabel", stage.Choice(paths or (), issue, arrived), to, name, store, home, as_json)
+    _decide(
+        "relabel",
+        stage.Choice(paths or (), issue, arrived, drifted),
+        to,
+        name,
+        store,
+        home,
+        as_json,
+    )
 
 
 @review.command()
@@ -80,10 +102,11 @@ def undo(
     """Take a decision back."""
     with terminal.failures_explained(as_json):
         opened = options.open_store(store, home)
-        undone = Decisions(opened, _choose(opened, name)).undo(getpass.getuser(), number)
-    _conclude(
-        as_json, _facts(undone), f"Undid decision {undone.number}: {wording.decision(undone)}"
-    )
+        undone = accepting.undo(opened, _choose(opened, name), getpass.getuser(), number)
+    text = f"Undid decision {undone.number}: {wording.decision(undone)}"
+    if undone.audit:
+        text += "\nThe gate has failed again. A model that was trained since is not rolled back."
+    _conclude(as_json, _facts(undone), text)
 
 
 @review.command("list")
@@ -109,20 +132,30 @@ def accept(
     home: options.HomeOption = options.DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Accept the drifted images of the last audit as the new normal."""
+    """Accept the last audit's drifted batch, or its loss of images, as the new normal."""
     with terminal.failures_explained(as_json):
         opened, checks = _last_audit(store, home, name)
-        verdict = stage.accept_drift(opened, checks, getpass.getuser())
-    run, drift = opened.run_of(checks), checks.summary.drift
-    assert drift is not None
-    _conclude(
-        as_json,
-        {"name": run.name, "arrivals": drift.arrivals, "accepted": verdict.accepted},
-        f"Accepted the {drift.arrivals:,} new images that {run.name} had at "
-        f"{run.started:%Y-%m-%d %H:%M} UTC. They are the baseline now; only `review remove` takes "
-        "them out again.",
-    )
-    terminal.refuse(verdict.breaches, "On other grounds, the gate still")
+        done = accepting.accept(opened, checks, getpass.getuser())
+    run, summary = opened.run_of(checks), done.checks.summary
+    remaining = gate_wording.asset_is_behind(done.verdict, run)
+    facts = {
+        "name": run.name,
+        "arrivals": summary.drift.arrivals if summary.drift else 0,
+        "accepted": done.verdict.accepted,
+        "number": summary.acceptance and summary.acceptance.decision,
+        "still_flagged": done.still_flagged,
+        "remaining": remaining,
+        **done.checks.facts(opened.folder),
+    }
+    lines = [
+        f"Accepted the audit of {run.name} at {run.started:%Y-%m-%d %H:%M} UTC as the baseline. "
+        f"To take that back, run `lvad-ops review undo {facts['number']} --name {run.name}`.",
+        f"{summary.clean:,} images are clean: {facts['clean_manifest']}",
+        gate_wording.still_flagged(done.still_flagged, summary.drifted),
+        remaining,
+    ]
+    _conclude(as_json, facts, "\n".join(filter(None, lines)))
+    terminal.refuse(done.verdict.breaches, "On other grounds, the gate still")
 
 
 def export(
@@ -164,7 +197,7 @@ def _decide(
     as_json: bool,
 ) -> None:
     if choice == stage.Choice():
-        raise typer.BadParameter("Give paths, --issue or --arrived.")
+        raise typer.BadParameter("Give paths, --issue, --arrived or --drifted.")
     with terminal.failures_explained(as_json):
         opened, checks = _last_audit(store, home, name)
         made = stage.decide(opened, checks, action, choice, getpass.getuser(), label)
@@ -173,6 +206,11 @@ def _decide(
         path for target in made.targets if action == "remove" for path in target.staying
     }:
         text += f"\n{len(staying):,} with the same bytes will stay, such as {min(staying)}."
+    if action == "keep" and (twins := {path for target in made.targets for path in target.staying}):
+        text += (
+            f"\n{len(twins):,} with the same bytes, such as {min(twins)}, are clean only if you "
+            "keep them too."
+        )
     if label and made.label not in {group.label for group in checks.summary.classes}:
         text += f"\n{made.label} is a new class. If that is a slip, run `lvad-ops review undo`."
     _conclude(as_json, _facts(made), text)
@@ -195,7 +233,7 @@ def _choose(store: Store, name: str | None) -> str:
 
 
 def _facts(decision: Decision) -> dict[str, Any]:
-    return decision.model_dump(mode="json", exclude={"format", "undoes"})
+    return decision.model_dump(mode="json", exclude={"format", "undoes", "audit"})
 
 
 def _conclude(as_json: bool, facts: dict[str, Any], text: str) -> None:

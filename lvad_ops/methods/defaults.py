@@ -8,6 +8,8 @@ Normalization = Literal["instance", "ergodic"]
 LVAD_METHOD: Final = "neighbourhood"
 NORMALIZATION: Final = "instance"
 MAX_CLUSTERS: Final = 300
+# The share of points that define what is normal. The rest may all be anomalies.
+CORE_SHARE: Final = 0.7
 OUTLIER_THRESHOLD: Final = 4.5
 # With fewer distinct points, a median and its spread say too little to accuse one.
 MIN_TO_JUDGE: Final = 8

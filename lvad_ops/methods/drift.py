@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
+from lvad_ops.methods.defaults import CORE_SHARE
 from lvad_ops.methods.deviation import DeviationScale, directions
 from lvad_ops.methods.quality import FAULTS
 
@@ -27,67 +28,104 @@ LARGE_FALSE_ALARM_RATE = 0.001
 MIN_LARGE_IMAGES = 10
 
 
+Floats = NDArray[np.float64]
+# Each measure of picture quality, with a value for each image.
+Measures = Mapping[str, ArrayLike]
+
+
 @dataclass(frozen=True)
 class Shift:
+    """The outcome of testing some new images against the known ones."""
+
     known: int
-    # Of each new image, in robust deviations of the known ones.
-    novelty: NDArray[np.float64]
-    unfamiliar: NDArray[np.bool_]
+    new: int
     # Unfamiliar new images beyond those that chance gives.
     excess: float
     p_value: float
 
+    @property
+    def effect(self) -> float:
+        """The share of the new images that are unlike the known ones."""
+        return min(self.excess / self.new, 1)
 
-def compare(
-    known: NDArray[np.float32],
-    new: NDArray[np.float32],
-    suspect: int = 0,
-    measures: Mapping[str, Sequence[float]] | None = None,
-) -> Shift:
-    """Of features (n, width). There must be at least two known images, and a new one.
 
-    The last `suspect` known images are ranked with the rest, but make no other look familiar.
-    `measures` has each quality measure of the known images and then of the new.
-    """
-    trusted = max(len(known) - suspect, 2)
-    points = directions(np.concatenate([known, new])).astype(np.float64)
-    # Rounded, so that equal images tie.
-    cosines = (points @ points[:trusted].T).round(9)
-    np.fill_diagonal(cosines, -np.inf)
-    nearest = min(NEIGHBOURS, trusted // 2)
-    similarity = np.partition(cosines, -nearest)[:, -nearest:].mean(axis=1)
-    novelty = DeviationScale.fit(similarity[: len(known)]).deviations(similarity)
-    # Features are trained to overlook blur and exposure, so a batch of bad pictures hardly moves.
-    if measures is not None:
-        for fault in FAULTS.values():
-            values = np.array(measures[fault.measure])
-            faulty = values < fault.limit(values[: len(known)])
-            novelty[faulty] = novelty[faulty].clip(FAULTY_DEVIATIONS)
+class KnownImages:
+    """The images that new ones are compared with."""
 
-    usual = np.quantile(novelty[: len(known)], FAMILIAR_SHARE, method="higher")
-    unfamiliar = novelty > np.clip(usual, *FAMILIAR_DEVIATIONS)
-    by_chance = unfamiliar[: len(known)].mean()
-    excess = (unfamiliar[len(known) :].sum() - by_chance * len(new)) / (1 - by_chance)
+    def __init__(
+        self, features: NDArray[np.float32], suspect: int = 0, measures: Measures | None = None
+    ) -> None:
+        """`features` has the shape (n, width), with n of at least two.
+
+        The last `suspect` images are ranked with the rest, but make no other look familiar.
+        """
+        points = directions(features).astype(np.float64)
+        self._trusted = points[: max(len(points) - suspect, 2)]
+        self._quality_limits = {
+            fault: fault.limit(np.asarray(measures[fault.measure]))
+            for fault in FAULTS.values()
+            if measures is not None
+        }
+        similarity = self._similarity(points, are_known=True)
+        self._scale = DeviationScale.fit(similarity)
+        self._novelty = self._with_faults(self._scale.deviations(similarity), measures)
+        usual = np.quantile(self._novelty, FAMILIAR_SHARE, method="higher")
+        self.unfamiliar_above = float(np.clip(usual, *FAMILIAR_DEVIATIONS))
+
+    def novelty(self, features: NDArray[np.float32], measures: Measures | None = None) -> Floats:
+        """How far each new image lies from the known ones, in their robust deviations."""
+        similarity = self._similarity(directions(features).astype(np.float64))
+        return self._with_faults(self._scale.deviations(similarity), measures)
+
+    def test(self, novelty: Floats) -> Shift:
+        """Test whether new images of this novelty lie further out than the known ones."""
+        by_chance = (self._novelty > self.unfamiliar_above).mean()
+        unfamiliar = (novelty > self.unfamiliar_above).sum()
+        return Shift(
+            known=len(self._novelty),
+            new=len(novelty),
+            excess=float((unfamiliar - by_chance * len(novelty)) / (1 - by_chance)),
+            p_value=_savage_test(np.concatenate([self._novelty, novelty]), len(self._novelty)),
+        )
+
+    def _similarity(self, points: Floats, are_known: bool = False) -> Floats:
+        # Rounded, so that equal images tie.
+        cosines = (points @ self._trusted.T).round(9)
+        if are_known:
+            np.fill_diagonal(cosines, -np.inf)
+        nearest = min(NEIGHBOURS, len(self._trusted) // 2)
+        return np.asarray(np.partition(cosines, -nearest)[:, -nearest:].mean(axis=1))
+
+    def _with_faults(self, novelty: Floats, measures: Measures | None) -> Floats:
+        """Features are trained to overlook blur and exposure, so a bad picture hardly moves."""
+        for fault, limit in self._quality_limits.items():
+            if measures is not None:
+                faulty = np.asarray(measures[fault.measure]) < limit
+                novelty[faulty] = novelty[faulty].clip(FAULTY_DEVIATIONS)
+        return novelty
+
+
+def combine(shifts: Sequence[Shift]) -> Shift:
+    """Join classes by Stouffer's method, each weighted by how much its sizes can show."""
+    weights = [(1 / shift.known + 1 / shift.new) ** -0.5 for shift in shifts]
+    p_values = np.clip([shift.p_value for shift in shifts], 1e-300, 1 - 1e-9)
     return Shift(
-        known=len(known),
-        novelty=novelty[len(known) :],
-        unfamiliar=unfamiliar[len(known) :],
-        excess=float(excess),
-        p_value=_savage_test(novelty, len(known)),
+        known=sum(shift.known for shift in shifts),
+        new=sum(shift.new for shift in shifts),
+        excess=max(0, sum(shift.excess for shift in shifts)),
+        p_value=float(stats.combine_pvalues(p_values, "stouffer", weights).pvalue),
     )
 
 
-def combined_p_value(shifts: Sequence[Shift]) -> float:
-    """Stouffer's method, each class weighted by how much its sizes can show."""
-    weights = [(1 / shift.known + 1 / len(shift.novelty)) ** -0.5 for shift in shifts]
-    p_values = np.clip([shift.p_value for shift in shifts], 1e-300, 1 - 1e-9)
-    return float(stats.combine_pvalues(p_values, "stouffer", weights).pvalue)
+def is_large(shift: Shift, limit: float, among: int, tests: int = 1) -> bool:
+    """Whether a shift fails the gate, as one of several `tests` and `among` so many images.
 
-
-def is_large(excess: float, arrivals: int, p_value: float, limit: float) -> bool:
-    """The false-alarm rate is split between the test of the whole and those of the classes."""
-    sure = p_value < LARGE_FALSE_ALARM_RATE / 2
-    return sure and excess >= MIN_LARGE_IMAGES and min(excess / arrivals, 1) > limit
+    The false-alarm rate is split between the test of the whole and those of the classes.
+    """
+    sure = shift.p_value * tests < LARGE_FALSE_ALARM_RATE / 2
+    # Past the share that LVAD's core leaves out, even a few images are no longer found one by one.
+    many = shift.excess >= min(MIN_LARGE_IMAGES, (1 - CORE_SHARE) * among)
+    return sure and many and shift.effect > limit
 
 
 def _savage_test(values: NDArray[np.float64], known: int) -> float:

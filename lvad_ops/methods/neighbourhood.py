@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from lvad_ops.methods.defaults import CORE_SHARE
 from lvad_ops.methods.shells import Floats
 
-# The share of points that define what is normal. The rest may all be anomalies.
-CORE_SHARE = 0.7
 # Wide enough that a group of strangers cannot fill it, narrow enough for several kinds of normal.
 NEIGHBOURHOOD_SHARE = 0.25
 MIN_NEIGHBOURS = 8

@@ -12,6 +12,7 @@ from lvad_ops.operators.monitoring import send_gauges
 from lvad_ops.settings import ISSUES, CheckSettings, GateSettings, LVADSettings, ScoreSettings
 from lvad_ops.store.audit import Extraction, Fit, Report, Scores
 from lvad_ops.store.checks import Checks
+from lvad_ops.store.run_settings import settings_for
 from lvad_ops.store.store import Store
 
 if TYPE_CHECKING:
@@ -31,14 +32,15 @@ class FitLVADOperator(StageOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.features = features
-        self.settings = settings or LVADSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.fit import fit
 
         shards = [self.features] if isinstance(self.features, Mapping) else self.features
         extractions = [store.step(location_of(s), Extraction) for s in cast(Iterable[Any], shards)]
-        step = fit(store, extractions, self.settings)
+        settings = settings_for(store, extractions[0].run_location, self.settings, LVADSettings)
+        step = fit(store, extractions, settings)
         return output(step, classes=len(step.classes))
 
 
@@ -55,12 +57,15 @@ class ScoreLVADOperator(StageOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.models = models
-        self.settings = settings or ScoreSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.score import score
 
-        step = score(store, store.step(location_of(self.models), Fit), self.settings)
+        models = store.step(location_of(self.models), Fit)
+        step = score(
+            store, models, settings_for(store, models.run_location, self.settings, ScoreSettings)
+        )
         counts = step.counts.model_dump(exclude={"drift", "issues"})
         return output(step, results=store.folder.locate(step.results), **counts)
 
@@ -78,12 +83,15 @@ class CheckImagesOperator(StageOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.scores = scores
-        self.settings = settings or CheckSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.check import check
 
-        step = check(store, store.step(location_of(self.scores), Scores), self.settings)
+        scores = store.step(location_of(self.scores), Scores)
+        step = check(
+            store, scores, settings_for(store, scores.run_location, self.settings, CheckSettings)
+        )
         return output(step, **step.facts(store.folder))
 
 
@@ -100,12 +108,15 @@ class AuditReportOperator(StageOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.results = results
-        self.settings = settings or GateSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.report import report
 
-        step = report(store, store.step(location_of(self.results), Checks), self.settings)
+        results = store.step(location_of(self.results), Checks)
+        step = report(
+            store, results, settings_for(store, results.run_location, self.settings, GateSettings)
+        )
         return output(step, report=store.folder.locate(step.page))
 
 
@@ -124,13 +135,15 @@ class AuditGateOperator(StageOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.report = report
-        self.settings = settings or GateSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.gate import gate
 
         report = store.step(location_of(self.report), Report)
-        verdict = gate(store, report, self.settings)
+        limits = settings_for(store, report.run_location, self.settings, GateSettings)
+        verdict = gate(store, report, limits, self.task_id)
+        report = store.step(verdict.report, Report)
         page, counts = store.folder.locate(report.page), report.counts
         gauges = {
             **counts.model_dump(include={"images", "flagged", "unreadable"}),

@@ -19,6 +19,7 @@ from lvad_ops.operators.connections import Location
 from lvad_ops.settings import FeatureSettings, ScanSettings, default_name
 from lvad_ops.store.audit import Plan
 from lvad_ops.store.records import Pipeline
+from lvad_ops.store.run_settings import settings_for
 from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 
@@ -49,7 +50,7 @@ class ScanImagesOperator(SourceOperator):
         self.source = as_text(source)
         self.name = name
         self.pipeline = pipeline
-        self.settings = settings or ScanSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.scan import scan
@@ -58,7 +59,8 @@ class ScanImagesOperator(SourceOperator):
         name = self.name or default_name(self.source)
         run = store.start_run(name, self.pipeline, origin_of(context))
         source = self.open_source(self.source)
-        step = scan(store, run, source, self.settings, self.open_source)
+        settings = settings_for(store, run.location, self.settings, ScanSettings)
+        step = scan(store, run, source, settings, self.open_source)
         return output(step, files=step.files_found, read=step.files_read)
 
 
@@ -75,12 +77,15 @@ class PlanShardsOperator(StageOperator):
     ) -> None:
         super().__init__(**kwargs)
         self.scan = scan
-        self.settings = settings or FeatureSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> list[Output]:
         from lvad_ops.stages.plan import plan
 
-        step = plan(store, store.step(location_of(self.scan), Scan), self.settings)
+        scan = store.step(location_of(self.scan), Scan)
+        step = plan(
+            store, scan, settings_for(store, scan.run_location, self.settings, FeatureSettings)
+        )
         return [output(step, shard=shard) for shard in range(step.shards)]
 
 
@@ -106,7 +111,7 @@ class ExtractFeaturesOperator(SourceOperator):
             raise ValueError("Give either `shard` alone, or `scan` with optional `settings`.")
         self.shard = shard
         self.scan = scan
-        self.settings = settings or FeatureSettings()
+        self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.extract import extract
@@ -114,7 +119,8 @@ class ExtractFeaturesOperator(SourceOperator):
 
         if self.shard is None:
             scan = store.step(location_of(self.scan), Scan)
-            planned, shard = plan(store, scan, self.settings, max_shards=1), 0
+            settings = settings_for(store, scan.run_location, self.settings, FeatureSettings)
+            planned, shard = plan(store, scan, settings, max_shards=1), 0
         else:
             planned = store.step(location_of(self.shard), Plan)
             shard = cast(Mapping[str, int], self.shard)["shard"]

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from lvad_ops.operators.audit import AuditGateOperator, AuditReportOperator
 from lvad_ops.operators.base import Output, SourceOperator, Upstream, location_of, output
+from lvad_ops.settings import GateSettings
 from lvad_ops.store.audit import Report
 from lvad_ops.store.inspection import Inspection
+from lvad_ops.store.run_settings import settings_for
 from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
 
@@ -43,7 +45,8 @@ class InspectionReportOperator(AuditReportOperator):
         from lvad_ops.stages.report import inspection_report
 
         inspection = store.step(location_of(self.results), Inspection)
-        step = inspection_report(store, inspection, self.settings)
+        limits = settings_for(store, inspection.run_location, self.settings, GateSettings)
+        step = inspection_report(store, inspection, limits)
         return output(step, report=store.folder.locate(step.page))
 
 

@@ -69,7 +69,8 @@ def galleries(db: Workspace, features: FeatureCache) -> Galleries:
         },
         groups=_groups(db),
         drifted=cards(
-            f"FROM pictured p WHERE unfamiliar {once} ORDER BY novelty DESC LIMIT {DRIFT_CARDS}"
+            f"FROM pictured p WHERE unfamiliar OR drifted {once} "
+            f"ORDER BY drifted DESC, novelty DESC, path LIMIT {DRIFT_CARDS}"
         ),
         unflagged=cards(
             f"FROM pictured p WHERE NOT flagged AND decision IS NULL {once} "

@@ -7,7 +7,7 @@ from typing import IO, Any
 
 import jinja2
 
-from lvad_ops.report import model_wording, wording
+from lvad_ops.report import gate_wording, model_wording, wording
 
 templates = jinja2.Environment(
     loader=jinja2.PackageLoader("lvad_ops.report"),
@@ -22,7 +22,7 @@ templates.filters.update(
     image_url=lambda data, kind: f"data:image/{kind};base64,{base64.b64encode(data).decode()}",
     class_name=wording.class_name,
 )
-templates.globals.update(wording=wording, model_wording=model_wording)
+templates.globals.update(wording=wording, gate_wording=gate_wording, model_wording=model_wording)
 
 
 def write(file: IO[bytes], template: str, **values: Any) -> None:

@@ -19,7 +19,7 @@ ISSUE_TITLES = {
     "near_duplicate": "Near duplicates",
 }
 
-PAST = {"keep": "kept", "remove": "removed", "relabel": "relabelled"}
+PAST = {"keep": "kept", "remove": "removed", "relabel": "relabelled", "accept": "accepted"}
 
 _MOST_NAMED = 10
 
@@ -67,13 +67,19 @@ def drift(found: Drift | None) -> str:
         return "Not tested: there is no accepted audit to compare with."
     arrivals = count(found.arrivals, "image")
     since = f"since the accepted audit of {found.since:%Y-%m-%d %H:%M} UTC"
+    if found.unsettled:
+        return "Large: a batch that was refused before is still among the images."
     if not found.arrivals:
         return f"No image is new {since}."
+    if found.untested and not found.large:
+        return (
+            f"Not tested: {count(found.untested, 'image')} new {since} cannot be compared with "
+            "those before. These are no longer in the source, and the cache has no features of "
+            "them for the present settings."
+        )
     if found.p_value is None or found.effect is None:
         return f"Not tested: too few known images to compare with the {arrivals} new {since}."
     chance = "p < 0.0001" if found.p_value < 1e-4 else f"p = {found.p_value:.2g}"
-    if found.unsettled:
-        return f"Large: a batch that was refused before is still among the {arrivals} new {since}."
     if not found.detected:
         return f"None in the {arrivals} new {since} ({chance})."
     return (
@@ -83,25 +89,17 @@ def drift(found: Drift | None) -> str:
     )
 
 
-def large_drift(found: Drift | None, name: str) -> str | None:
-    """Why the gate refuses it, and the way on."""
-    if found is None or not found.large:
-        return None
-    return (
-        f"{drift(found).replace('Large', 'Drift is large', 1)} The limit is {found.limit:.0%}. "
-        f"If these images belong, run `lvad-ops accept --name {name}`. If not, delete them, or run "
-        f"`lvad-ops review remove --arrived --name {name}`."
-    )
-
-
 def _class_drift(found: ClassDrift) -> str:
-    if found.label is None and not found.pooled:
+    if found.label is None and not found.pooled and not found.earlier:
         return ""
-    where = "new or very small classes" if found.pooled else found.label
-    return f"; in {where}, {found.effect:.0%} of {found.arrivals:,}"
+    where = "new or very small classes" if found.pooled else found.label or "all"
+    earlier = f", of which {found.earlier:,} came before that audit" if found.earlier else ""
+    return f"; in {where}, {found.effect:.0%} of {found.arrivals:,}{earlier}"
 
 
 def decision(made: Decision) -> str:
+    if not made.targets:
+        return "accept the lost or unreadable images"
     first, others = made.targets[0].path, len(made.targets) - 1
     return (
         f"{made.action} {first}{f' and {others:,} more' if others else ''}"

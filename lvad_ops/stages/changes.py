@@ -2,62 +2,74 @@
 
 from __future__ import annotations
 
-from lvad_ops.store.checks import CHANGES, FINDINGS, Changes, Checks
-from lvad_ops.store.records import Run
-from lvad_ops.store.scan import FILES, Scan
-from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace
+from dataclasses import dataclass
+
+from lvad_ops.stages.earlier_audits import EarlierAudit
+from lvad_ops.store.checks import CHANGES, FINDINGS, Changes
+from lvad_ops.store.scan import FILES
+from lvad_ops.store.tables import Relation, Workspace
 
 
-def mark_new_findings(db: Workspace, store: Store, run: Run) -> Checks | None:
-    """Fill the column `new` of `found`. Returns the audit that it was compared with."""
-    previous = next(store.steps(run.name, "audit", Checks, before=run), None)
+@dataclass(frozen=True)
+class Comparison:
+    """An audit's files, set beside those of the audit before it."""
+
+    # The location of that audit's checks; None for a first audit.
+    since: str | None
+    # Each file's `path`, its `previous_path`, and its `change` if it has one.
+    files: Relation
+    # The `issue` and `previous_path` of that audit's findings, and the `path` that each has now.
+    findings: Relation
+
+
+def compare(db: Workspace, files: Relation, previous: EarlierAudit | None) -> Comparison:
     if previous is None:
-        db.run("UPDATE found SET new = true")
-        return None
-    db.load_file("old_files", FILES, store.folder, store.step(previous.scan, Scan).files)
-    db.load_file("old_findings", FINDINGS, store.folder, previous.findings)
-    _pair_files(db)
-    db.run("""
-        CREATE VIEW carried AS
+        nothing = db.from_rows(CHANGES, [])
+        return Comparison(None, nothing, nothing)
+    folder = previous.store.folder
+    paired = _pair_files(db, files, db.read(folder, previous.scan.files, FILES))
+    findings = db.table(
+        """
         SELECT p.path, issue, o.path AS previous_path FROM old_findings o
         LEFT JOIN (FROM paired WHERE change IS DISTINCT FROM 'changed') p ON previous_path = o.path
-    """)
-    db.run("""
-        UPDATE found SET new = NOT EXISTS
-            (FROM carried c WHERE c.path = found.path AND c.issue = found.issue)
-    """)
-    return previous
+        """,
+        old_findings=db.read(folder, previous.checks.findings, FINDINGS),
+        paired=paired,
+    )
+    return Comparison(previous.checks.location, paired, findings)
 
 
-def list_changes(db: Workspace, previous: Checks | None) -> Changes | None:
-    """Make the table `changes`, once decisions have settled `findings`."""
-    db.load("changes", CHANGES, [])
-    if previous is None:
-        return None
-    db.run("""
-        INSERT INTO changes
-        SELECT change, coalesce(path, previous_path), if(change = 'renamed', previous_path, NULL),
-               NULL
+def list_changes(
+    db: Workspace, comparison: Comparison, findings: Relation
+) -> tuple[Relation, Changes | None]:
+    """The changes, with the schema CHANGES, and their counts."""
+    if comparison.since is None:
+        return db.from_rows(CHANGES, []), None
+    changes = db.table(
+        """
+        SELECT change, path: coalesce(path, previous_path),
+               previous_path: if(change = 'renamed', previous_path, NULL), issue: NULL::VARCHAR
         FROM paired WHERE change IS NOT NULL
         UNION ALL SELECT 'new_finding', path, NULL, issue FROM findings WHERE new
         UNION ALL SELECT 'resolved_finding', coalesce(path, previous_path), NULL, issue
-        FROM carried ANTI JOIN findings USING (path, issue)
-    """)
+        FROM old_findings ANTI JOIN findings USING (path, issue)
+        """,
+        paired=comparison.files,
+        old_findings=comparison.findings,
+        findings=findings,
+    )
     counts = db.rows(
         "SELECT replace(change, 'finding', 'findings') AS kind, count(*) AS rows "
-        "FROM changes GROUP BY kind"
+        "FROM changes GROUP BY kind",
+        changes=changes,
     )
-    return Changes(since=previous.location, **{row["kind"]: row["rows"] for row in counts})
+    return changes, Changes(since=comparison.since, **{row["kind"]: row["rows"] for row in counts})
 
 
-def _pair_files(db: Workspace) -> None:
-    """Make the table `paired`: each image's path, its `previous_path`, and its `change` if any.
-
-    A path that is gone and a new one with the same content are a rename.
-    """
-    db.run("""
-        CREATE TABLE paired AS
+def _pair_files(db: Workspace, files: Relation, old_files: Relation) -> Relation:
+    """A path that is gone and a new one with the same content are a rename."""
+    return db.table(
+        """
         WITH now AS (SELECT path, content_id FROM files WHERE status <> 'skipped'),
              was AS (SELECT path, content_id FROM old_files WHERE status <> 'skipped'),
              came AS (SELECT *, row_number() OVER (PARTITION BY content_id ORDER BY path) AS nth
@@ -71,4 +83,7 @@ def _pair_files(db: Workspace) -> None:
         SELECT came.path, went.path, CASE WHEN went.path IS NULL THEN 'added'
                                           WHEN came.path IS NULL THEN 'removed' ELSE 'renamed' END
         FROM came FULL JOIN went USING (content_id, nth)
-    """)
+        """,
+        files=files,
+        old_files=old_files,
+    )

@@ -2,241 +2,246 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
+import numpy as np
 import pyarrow as pa
 
 from lvad_ops.methods import drift
 from lvad_ops.methods.defaults import MEASURES, MIN_TO_JUDGE
 from lvad_ops.progress import Progress
-from lvad_ops.settings import COPY_ISSUES
-from lvad_ops.store.audit import ClassDrift, Drift, Report, Verdict
-from lvad_ops.store.checks import AUDIT_RESULTS, FOUND, Checks
+from lvad_ops.stages import drift_samples
+from lvad_ops.stages.earlier_audits import EarlierAudit
+from lvad_ops.store.audit import ClassDrift, Drift
 from lvad_ops.store.features import FeatureCache
-from lvad_ops.store.records import Run
-from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace
+from lvad_ops.store.tables import Relation, Workspace
 
-# For each class. The sample is by hash, and so by chance.
-MOST_KNOWN, MOST_NEW = 400, 1000
-
-_NOVELTY = pa.schema({"position": "int64", "novelty": "float64", "unfamiliar": "bool"})
+_NEW_IMAGES = pa.schema(
+    {"path": "string", "novelty": "float64"}
+    | dict.fromkeys(["arrived", "pooled", "unfamiliar", "drifted", "watched"], "bool")
+)
+_TESTED = pa.schema(
+    {"position": "int64", "novelty": "float64"}
+    | dict.fromkeys(["unfamiliar", "drifted", "watched"], "bool")
+)
 
 
 @dataclass(frozen=True)
-class _Tested:
+class DriftTest:
+    # None if no earlier audit was accepted.
+    summary: Drift | None
+    # A row for each file that was to be tested, with the columns of `_NEW_IMAGES`.
+    new_images: Relation
+
+
+@dataclass(frozen=True)
+class _TestedClass:
     label: str | None
     pooled: bool
-    arrivals: int
-    shift: drift.Shift
-
-    @property
-    def excess(self) -> float:
-        return self.shift.excess * self.arrivals / len(self.shift.novelty)
+    # Of the images that arrived for this audit, and of those together with the watched ones.
+    latest: drift.Shift
+    whole: drift.Shift
+    known_present: int
+    positions: range
+    novelty: drift.Floats
+    unfamiliar_above: float
 
 
 def find_drift(
-    db: Workspace, store: Store, run: Run, features: FeatureCache, limit: float
-) -> Drift | None:
-    """Make the table `arrivals`. None if no earlier audit was accepted."""
-    baseline = find_baseline(store, run.name, run)
-    db.run("CREATE TABLE arrivals (path VARCHAR, novelty DOUBLE, unfamiliar BOOLEAN)")
+    db: Workspace,
+    features: FeatureCache,
+    present: Relation,
+    rejected: Relation,
+    baseline: EarlierAudit | None,
+    previous: EarlierAudit | None,
+    limit: float,
+) -> DriftTest:
+    """Test the readable files in `present`. The contents in `rejected` do not count as known."""
     if baseline is None:
-        return None
-    db.load_file("baseline", AUDIT_RESULTS, store.folder, baseline.results)
-    count = _find_arrivals(db)
-    tested = _test(db, features) if count else []
-
-    summary = Drift(since=store.run_of(baseline).started, arrivals=count, limit=limit)
-    if not tested:
-        return summary
-
-    # One class can be swamped while the whole, diluted by the others, looks well.
-    swamped = [
-        ClassDrift(
-            label=t.label, pooled=t.pooled, arrivals=t.arrivals, effect=t.excess / t.arrivals
-        )
-        for t in tested
-        if drift.is_large(t.excess, t.arrivals, t.shift.p_value * len(tested), limit)
-    ]
-    p_value = drift.combined_p_value([t.shift for t in tested])
-    excess = max(0, sum(t.excess for t in tested))
-    large = bool(swamped) or drift.is_large(excess, count, p_value, limit)
-    unsettled = not large and _refused_batch_remains(db, store, run, summary)
-    found = {"p_value": p_value, "effect": excess / count, "classes": swamped}
-    if large or unsettled:
-        _restore_findings(db, store, baseline)
-    return summary.model_copy(update={**found, "large": large or unsettled, "unsettled": unsettled})
-
-
-def find_baseline(store: Store, name: str, before: Run | None) -> Checks | None:
-    """The last accepted audit, but not one that caught the folder nearly empty."""
-    for verdict in store.steps(name, "audit", Verdict, before=before):
-        if verdict.accepted or verdict.drift_acceptance:
-            checks = store.step(store.step(verdict.report, Report).results, Checks)
-            if checks.summary.clean >= MIN_TO_JUDGE:
-                return checks
-    return None
-
-
-def _refused_batch_remains(db: Workspace, store: Store, run: Run, now: Drift) -> bool:
-    """Good images that arrive later dilute a refused batch, but must not let it through."""
-    last = next(store.steps(run.name, "audit", Checks, before=run))
-    was = last.summary.drift
-    if not (was and was.large and (was.since, was.limit) == (now.since, now.limit)):
-        return False
-    db.load_file("refused", AUDIT_RESULTS, store.folder, last.results)
-    remaining = db.value(
-        """
-        SELECT avg((content_id IN (SELECT content_id FROM arrived))::INT) FROM (
-            FROM refused WHERE unfamiliar ORDER BY novelty DESC, path
-            LIMIT (SELECT greatest($least, $effect * count(novelty))::BIGINT FROM refused)
-        )
-        """,
-        least=drift.MIN_LARGE_IMAGES,
-        effect=was.effect,
+        return DriftTest(None, db.from_rows(_NEW_IMAGES, []))
+    new = drift_samples.find_new_images(db, present, baseline.results)
+    summary = Drift(
+        since=baseline.store.run_of(baseline.checks).started,
+        arrivals=db.value("SELECT count(DISTINCT copy_group) FROM new WHERE arrived", new=new),
+        limit=limit,
     )
-    return bool(remaining and remaining > 0.5)
+    cached = features.catalogue(db) if summary.arrivals else features.empty_catalogue(db)
+    known = drift_samples.find_known_images(db, present, baseline.results, rejected, cached)
+    grouped = drift_samples.assign_groups(db, new, known)
+    samples = drift_samples.line_up_samples(db, grouped, known)
+    tested = list(_test_classes(db, features, samples))
+    images = db.value("SELECT count(DISTINCT copy_group) FROM present", present=present)
+    summary, drifted = _judge(summary, tested, images)
+    if limit < 1:
+        untested = "SELECT count(*) FROM grouped WHERE arrived AND untested"
+        summary.untested = db.value(untested, grouped=grouped)
+
+    new_images = db.table(
+        """
+        SELECT n.path, n.arrived, g.pooled, t.novelty, t.unfamiliar,
+               drifted: coalesce(t.drifted, g.untested AND n.arrived AND $untested),
+               -- In a class with no arrivals, those that were watched still are.
+               watched: coalesce(t.watched, NOT n.arrived)
+        FROM new n JOIN grouped g USING (copy_group)
+        LEFT JOIN (FROM samples JOIN tested USING (position)) t USING (copy_group)
+        """,
+        new=new,
+        grouped=grouped,
+        samples=samples,
+        tested=db.from_batches(
+            _TESTED, (_marks(t, n in drifted, limit) for n, t in enumerate(tested))
+        ),
+        untested=summary.untested > 0,
+    )
+    test = DriftTest(summary, new_images)
+    return test if summary.large or not previous else _with_refused_batch(db, test, new, previous)
 
 
-def _restore_findings(db: Workspace, store: Store, baseline: Checks) -> None:
-    """Judge known images as before: a refused batch must neither excuse nor accuse them."""
-    db.load_file("found_before", FOUND, store.folder, baseline.found)
-    db.run("""
-        CREATE TABLE as_before AS
-        SELECT s.path, b.path AS old_path FROM scored s JOIN (
-            SELECT content_id, label, min(path) AS path FROM baseline
-            WHERE status = 'ok' GROUP BY ALL
-        ) b ON s.content_id = b.content_id AND s.label IS NOT DISTINCT FROM b.label
-        WHERE s.status = 'ok'
-    """)
-    # Those about copies, which a label finding with no suggestion also is, compare no populations.
-    relative = "duplicate_of IS NULL AND (issue <> 'label' OR suggested_label IS NOT NULL)"
-    db.run(f"DELETE FROM found WHERE {relative} AND path IN (SELECT path FROM as_before)")
-    db.run(f"""
-        INSERT INTO found BY NAME
-        SELECT f.* REPLACE (a.path AS path)
-        FROM found_before f JOIN as_before a ON old_path = f.path
-        WHERE {relative} AND NOT EXISTS (FROM found n WHERE n.path = a.path AND n.issue = f.issue)
-    """)
-
-
-def _find_arrivals(db: Workspace) -> int:
-    """Make the table `arrived`, and count its distinct images.
-
-    A copy of a known image is not new, and a reviewer has vouched for one that was kept.
-    """
-    db.run("""
-        CREATE TABLE arrived AS
-        WITH present AS (
-            SELECT path, content_id, label, image_id, copy_group, part, "row"
-            FROM scored JOIN images USING (image_id) WHERE status = 'ok'
-        )
-        FROM present
-        ANTI JOIN (FROM present SEMI JOIN (FROM baseline WHERE status = 'ok') USING (content_id))
-            USING (copy_group)
-        ANTI JOIN (FROM decided WHERE image = 'keep') USING (content_id)
-    """)
-    db.run("INSERT INTO arrivals BY NAME SELECT path FROM arrived")
-    return int(db.value("SELECT count(DISTINCT copy_group) FROM arrived"))
-
-
-def _test(db: Workspace, features: FeatureCache) -> list[_Tested]:
-    _line_up_samples(db, features)
-    measures = ", ".join(f"{name}: list({name} ORDER BY position)" for name in MEASURES)
+def _test_classes(
+    db: Workspace, features: FeatureCache, samples: Relation
+) -> Iterator[_TestedClass]:
+    lists = ", ".join(f"{name}: list({name} ORDER BY position)" for name in (*MEASURES, "arrived"))
     groups = list(
         db.rows(
             f"""
-            SELECT label, pooled, min(position) AS start, count(*) FILTER (NOT is_new) AS known,
-                   count(*) FILTER (suspect) AS suspect, count(*) FILTER (is_new) AS new,
-                   max(among) FILTER (is_new) AS arrivals, {measures}
-            FROM sampled JOIN cached USING (part, "row")
-            GROUP BY ALL HAVING known >= $least AND new > 0 ORDER BY start
+            SELECT label, pooled, known_present, start: min(position), {lists},
+                   known: count(*) FILTER (NOT is_new), new: count(*) FILTER (is_new),
+                   suspect: count(*) FILTER (suspect)
+            FROM samples GROUP BY label, pooled, known_present HAVING known >= $least
+            ORDER BY start
             """,
+            samples=samples,
             least=MIN_TO_JUDGE,
         )
     )
-    progress, tested, novelty = Progress("Testing for drift", len(groups)), [], []
-    with features.gather(db, "sampled") as vectors:
+    if not groups:
+        return
+    progress = Progress("Testing for drift", len(groups))
+    with features.gather(db, samples) as vectors:
         for group in groups:
-            first_new = group["start"] + group["known"]
-            shift = drift.compare(
-                vectors.read(group["start"], group["known"]),
-                vectors.read(first_new, group["new"]),
-                group["suspect"],
-                {name: group[name] for name in MEASURES},
+            start, count = group["start"], group["known"]
+            measures = {name: np.array(group[name]) for name in MEASURES}
+            known = drift.KnownImages(
+                vectors.read(start, count), group["suspect"], _rows_of(measures, 0, count)
             )
-            tested.append(_Tested(group["label"], group["pooled"], group["arrivals"], shift))
-            positions = range(first_new, first_new + group["new"])
-            novelty.append(pa.record_batch([positions, shift.novelty, shift.unfamiliar], _NOVELTY))
+            novelty = np.concatenate(
+                [
+                    known.novelty(batch, _rows_of(measures, first - start, len(batch)))
+                    for first, batch in vectors.batches(start + count, group["new"])
+                ]
+            )
+            yield _TestedClass(
+                label=group["label"],
+                pooled=group["pooled"],
+                latest=known.test(novelty[np.array(group["arrived"][count:])]),
+                whole=known.test(novelty),
+                known_present=group["known_present"],
+                positions=range(start + count, start + count + group["new"]),
+                novelty=novelty,
+                unfamiliar_above=known.unfamiliar_above,
+            )
             progress.advance()
-    db.load("novelties", _NOVELTY, novelty)
-    db.run("""
-        UPDATE arrivals SET novelty = round(n.novelty, 5), unfamiliar = n.unfamiliar
-        FROM (FROM novelties JOIN sampled USING (position) JOIN arrived USING (image_id)) n
-        WHERE n.path = arrivals.path
-    """)
-    return tested
 
 
-def _line_up_samples(db: Workspace, features: FeatureCache) -> None:
-    """Make the table `sampled`: for each class with arrivals, its known images and then its new.
+def _rows_of(measures: dict[str, drift.Floats], first: int, count: int) -> drift.Measures:
+    return {name: values[first : first + count] for name, values in measures.items()}
 
-    Arrivals in classes that the baseline has too few of are `pooled`, and meet all its images.
+
+def _judge(summary: Drift, tested: list[_TestedClass], images: int) -> tuple[Drift, set[int]]:
+    """The summary with the test's outcome, and the numbers of the classes that have drifted."""
+    if not tested:
+        return summary, set()
+    limit = summary.limit
+    # One class can be swamped while the whole, diluted by the others, looks well.
+    swamped = {
+        number
+        for number, t in enumerate(tested)
+        if drift.is_large(t.whole, limit, t.known_present + t.whole.new, len(tested))
+    }
+    # The watched images were picked for being unfamiliar, so they would bias a test of the whole.
+    overall = drift.combine([t.latest for t in tested])
+    others = [t.latest for number, t in enumerate(tested) if number not in swamped]
+    is_widespread = others and drift.is_large(drift.combine(others), limit, images)
+    if is_widespread or (not swamped and drift.is_large(overall, limit, images)):
+        drifted = set(range(len(tested)))
+    else:
+        drifted = swamped
+    outcome = {
+        "p_value": overall.p_value,
+        "effect": overall.effect,
+        "large": bool(drifted),
+        "excess": sum(max(0, tested[number].whole.excess) for number in drifted) or None,
+        "classes": [_class_drift(tested[number]) for number in sorted(swamped)],
+    }
+    return summary.model_copy(update=outcome), drifted
+
+
+def _class_drift(tested: _TestedClass) -> ClassDrift:
+    return ClassDrift(
+        label=tested.label,
+        pooled=tested.pooled,
+        arrivals=tested.whole.new,
+        effect=tested.whole.effect,
+        earlier=tested.whole.new - tested.latest.new,
+    )
+
+
+def _marks(tested: _TestedClass, has_drifted: bool, limit: float) -> pa.RecordBatch:
+    """A class's new images are watched while they exceed the limit but are too few to be sure.
+
+    That ends once they outnumber the known ones, which would then be too weak a standard.
     """
-    # Known images need not be in the source any more. Their features outlast them.
-    features.load_catalogue(db)
-    db.run(
-        """
-        CREATE TABLE known AS
-        WITH was AS (
-            SELECT DISTINCT ON (content_id) content_id, image_id, label, flagged FROM baseline
-            WHERE status = 'ok' AND NOT list_has_any(issues, $copy_issues)
-              AND content_id NOT IN (SELECT content_id FROM decided WHERE image = 'remove')
-            ORDER BY content_id, path
-        ),
-        now AS (
-            SELECT DISTINCT ON (content_id) content_id, image_id, label FROM scored
-            WHERE status = 'ok' ORDER BY content_id, path
-        )
-        SELECT DISTINCT ON (content_id) c.image_id, c.part, c."row", was.flagged AS suspect,
-               if(now.content_id IS NULL, was.label, now.label) AS label
-        FROM was LEFT JOIN now USING (content_id)
-        JOIN cached c ON c.image_id = coalesce(now.image_id, was.image_id) AND c.error IS NULL
-        ORDER BY content_id, c.part
-        """,
-        copy_issues=list(COPY_ISSUES),
+    unfamiliar = tested.novelty > tested.unfamiliar_above
+    is_watched = (
+        not has_drifted
+        and tested.whole.effect > limit
+        and max(tested.whole.new, MIN_TO_JUDGE) <= tested.known_present
     )
-    db.run(
-        """
-        CREATE TABLE sampled AS
-        WITH ample AS (
-            SELECT label, true AS found FROM known GROUP BY label HAVING count(*) >= $least
-        ),
-        new AS (
-            SELECT DISTINCT ON (copy_group) image_id, part, "row", a.found IS NULL AS pooled,
-                   if(pooled, NULL, n.label) AS label
-            FROM arrived n LEFT JOIN ample a ON n.label IS NOT DISTINCT FROM a.label
-            ORDER BY copy_group, image_id, path
-        ),
-        sides AS (
-            SELECT *, true AS is_new FROM new
-            UNION ALL BY NAME
-            SELECT *, false AS pooled, false AS is_new FROM known k
-            SEMI JOIN new n ON NOT n.pooled AND k.label IS NOT DISTINCT FROM n.label
-            UNION ALL BY NAME
-            SELECT * EXCLUDE (label), true AS pooled, false AS is_new FROM known
-            WHERE EXISTS (FROM new WHERE pooled)
-        )
-        SELECT *, row_number() OVER (ORDER BY pooled, label, is_new, suspect, image_id) - 1
-                  AS position
-        FROM (
-            SELECT *, count(*) OVER side AS among FROM sides
-            WINDOW side AS (PARTITION BY pooled, label, is_new)
-            QUALIFY row_number() OVER (side ORDER BY image_id) <= if(is_new, $new, $known)
-        )
-        """,
-        least=MIN_TO_JUDGE,
-        new=MOST_NEW,
-        known=MOST_KNOWN,
+    columns = [tested.novelty.round(5), unfamiliar, unfamiliar & has_drifted]
+    return pa.record_batch(
+        [tested.positions, *columns, np.full(len(unfamiliar), is_watched)], _TESTED
     )
+
+
+def _with_refused_batch(
+    db: Workspace, test: DriftTest, new: Relation, previous: EarlierAudit
+) -> DriftTest:
+    """Keep a refused batch refused while most of it remains, whatever the test now says.
+
+    Good images that arrive later dilute it, and other features may see less of it.
+    """
+    was, now = previous.checks.summary.drift, test.summary
+    if not (was and now and was.large and was.since == now.since and now.limit <= was.limit):
+        return test
+    batch = db.table(
+        "SELECT content_id, novelty: max(novelty) FROM refused "
+        "WHERE coalesce(drifted, unfamiliar) GROUP BY content_id",
+        refused=previous.results,
+    )
+    # Some good images are unfamiliar by chance, so only the furthest count.
+    excess = was.excess or max(drift.MIN_LARGE_IMAGES, (was.effect or 0) * was.arrivals)
+    remaining = db.value(
+        "SELECT avg((content_id IN (SELECT content_id FROM new))::INT) "
+        "FROM (FROM batch ORDER BY novelty DESC, content_id LIMIT $furthest)",
+        batch=batch,
+        new=new,
+        furthest=round(excess),
+    )
+    if not remaining or remaining <= 0.5:
+        return test
+    new_images = db.table(
+        """
+        SELECT n.* REPLACE (
+            coalesce(b.novelty, n.novelty) AS novelty, b.path IS NOT NULL AS drifted,
+            b.path IS NOT NULL OR unfamiliar AS unfamiliar
+        )
+        FROM new_images n
+        LEFT JOIN (SELECT path, novelty FROM batch JOIN new USING (content_id)) b USING (path)
+        """,
+        new_images=test.new_images,
+        batch=batch,
+        new=new,
+    )
+    outcome = {"large": True, "unsettled": True, "excess": excess}
+    return DriftTest(now.model_copy(update=outcome), new_images)

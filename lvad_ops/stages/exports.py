@@ -9,23 +9,18 @@ import pyarrow as pa
 
 from lvad_ops.folder import Folder
 from lvad_ops.images import manifest, spreadsheet
+from lvad_ops.stages.apply_decisions import Decided
 from lvad_ops.store.checks import CLEAN, FINDINGS
 from lvad_ops.store.scan import Scan
-from lvad_ops.store.tables import Workspace, read_batches, to_batches, write_batches
+from lvad_ops.store.tables import Relation, Workspace, read_batches, to_batches, write_batches
 
 FILE_NAMES = [f"{table}.{kind}" for table in ("clean", "findings") for kind in ("parquet", "csv")]
 
-_CLEAN = """
-    FROM results r JOIN files USING (path)
-    WHERE r.status = 'ok' AND NOT flagged AND NOT (arrived AND $hold_back)
-"""
+IS_CLEAN = "status = 'ok' AND NOT flagged AND NOT held_back"
 
 
-def write_exports(db: Workspace, scan: Scan, folder: Folder, within: str, hold_back: bool) -> int:
-    """From `files`, `results` and `findings`. Returns the number of clean images.
-
-    `hold_back` leaves out the arrivals, so that a drifted batch cannot reach training this way.
-    """
+def write_exports(db: Workspace, audit: Decided, scan: Scan, folder: Folder, within: str) -> None:
+    """Write the four files into the sub-folder `within`, or into `folder` itself if it is empty."""
 
     def write(name: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]) -> None:
         stem = f"{within}/{name}" if within else name
@@ -39,8 +34,23 @@ def write_exports(db: Workspace, scan: Scan, folder: Folder, within: str, hold_b
             **row,
             "path": manifest.entry_for(scan.source, os.fsdecode(row["raw_path"] or row["path"])),
         }
-        for row in db.rows(f"SELECT r.*, raw_path {_CLEAN} ORDER BY path", hold_back=hold_back)
+        for row in db.rows(
+            f"SELECT r.*, raw_path FROM (FROM results WHERE {IS_CLEAN}) r JOIN files USING (path) "
+            "ORDER BY path",
+            results=audit.results,
+            files=audit.files,
+        )
     )
     write("clean", CLEAN, to_batches(clean, CLEAN))
-    write("findings", FINDINGS, db.batches("FROM findings ORDER BY issue, strength DESC, path"))
-    return int(db.value(f"SELECT count(*) {_CLEAN}", hold_back=hold_back))
+    ordered = "FROM findings ORDER BY issue, strength DESC, path"
+    write("findings", FINDINGS, db.batches(ordered, findings=audit.findings))
+
+
+def count_clean(db: Workspace, results: Relation) -> dict[str, int]:
+    """The images that are `clean`, and those with no finding that are `held_back`."""
+    (counts,) = db.rows(
+        f"SELECT clean: count(*) FILTER ({IS_CLEAN}), "
+        "held_back: count(*) FILTER (held_back AND NOT flagged) FROM results",
+        results=results,
+    )
+    return counts

@@ -62,10 +62,18 @@ class DecisionIndex:
     def contents(self) -> Iterable[str]:
         return self._by_content.keys()
 
-    def paths_of(self, content_id: str) -> set[str]:
-        """Every path at which a decision has seen this content."""
-        targets = (t for _, chosen in self._by_content.get(content_id, []) for t in chosen)
-        return {path for target in targets for path in (target.path, *target.staying)}
+    def files_seen(self, content_id: str) -> IdenticalFiles:
+        """Every file that decisions have seen with this content, and the chosen ones' labels."""
+        targets = [t for _, chosen in self._by_content.get(content_id, []) for t in chosen]
+        others = dict.fromkeys(path for target in targets for path in target.staying)
+        return others | {target.path: target.source_label for target in targets}
+
+    def rejected_contents(self) -> Iterator[str]:
+        """Those of which no file may be used any more, whether or not the source still has one."""
+        for content_id in self._by_content:
+            states = self.resolve(content_id, self.files_seen(content_id))
+            if all(state.removal or state.withdrawn for state in states.values()):
+                yield content_id
 
     def resolve(self, content_id: str, files: IdenticalFiles) -> dict[str, FileDecision]:
         """The state of each file that has this content. Later decisions override earlier ones."""
@@ -96,19 +104,28 @@ def decisions_by_file(db: Workspace, files: Relation, history: Sequence[Decision
     index = DecisionIndex(history)
 
     def states() -> Iterator[Row]:
-        contents = ({"content_id": content_id} for content_id in index.contents)
         for row in db.rows(
             "SELECT content_id, paths: list(path ORDER BY path), "
             "labels: list(source_label ORDER BY path) "
             "FROM files SEMI JOIN contents USING (content_id) GROUP BY content_id",
             files=files,
-            contents=db.from_rows(pa.schema({"content_id": "string"}), contents),
+            contents=_contents(db, index.contents),
         ):
             identical = dict(zip(row["paths"], row["labels"], strict=True))
             for path, state in index.resolve(row["content_id"], identical).items():
                 yield {"path": path, **vars(state)}
 
     return db.from_rows(_DECIDED, states() if history else [])
+
+
+def rejected_contents(db: Workspace, history: Sequence[Decision]) -> Relation:
+    """The column `content_id` of the pictures that were removed, or whose acceptance was undone."""
+    return _contents(db, DecisionIndex(history).rejected_contents())
+
+
+def _contents(db: Workspace, content_ids: Iterable[str]) -> Relation:
+    rows = ({"content_id": content_id} for content_id in content_ids)
+    return db.from_rows(pa.schema({"content_id": "string"}), rows)
 
 
 def _chosen(targets: list[Target], files: IdenticalFiles) -> dict[str, Target]:

@@ -15,7 +15,9 @@ _COMMON_VIEWS = """
     UNION ALL SELECT 'unreadable', path, path, rank FROM ranked WHERE status = 'unreadable'
 """
 _AUDIT_VIEWS = """
-    UNION ALL SELECT 'drift', path, path, -novelty FROM ranked WHERE unfamiliar
+    -- Where a batch was refused, this view holds just what accepting or removing it applies to.
+    UNION ALL SELECT 'drift', path, path, -novelty FROM ranked
+    WHERE drifted OR (unfamiliar AND status = 'ok' AND NOT EXISTS (FROM ranked WHERE drifted))
     UNION ALL SELECT issue, path, path, -strength FROM findings WHERE duplicate_of IS NULL
     -- A copy is shown after the file that its group keeps.
     UNION ALL SELECT issue, unnest([duplicate_of, f.path]), f.path, unnest([rank, rank + 0.5])
@@ -57,7 +59,10 @@ def lay_out_audit(db: Workspace, gallery: Gallery) -> None:
 
 def lay_out_inspection(db: Workspace, gallery: Gallery) -> None:
     """From the tables `results` and `images`."""
-    _rank(db, "NULL::VARCHAR AS explanation, false AS new, NULL::VARCHAR AS decision,")
+    _rank(
+        db,
+        "explanation: NULL::TEXT, new: false, decision: NULL::TEXT, source_label: label,",
+    )
     db.run(f"CREATE TABLE entries AS {_COMMON_VIEWS}")
     db.run("CREATE TABLE nearby (image_id VARCHAR, label VARCHAR, nearest BIGINT[])")
     _write(db, gallery)

@@ -12,7 +12,7 @@ from lvad_ops.store.parts import PartCache
 from lvad_ops.store.records import Step
 from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace
+from lvad_ops.store.tables import Relation, Workspace
 
 # Makes rows of the schema WORK from rows of FILES, grouped by image.
 WORK_COLUMNS = (
@@ -83,16 +83,21 @@ def locate_images(db: Workspace, cache: PartCache, own_parts: str) -> None:
     )
 
 
-def count_results(db: Workspace) -> dict[str, Any]:
-    (counts,) = db.rows("""
+def count_results(db: Workspace, results: Relation | None = None) -> dict[str, Any]:
+    results = db.named("results") if results is None else results
+    (counts,) = db.rows(
+        """
         SELECT count(*) FILTER (status = 'ok') AS images, count(*) FILTER (flagged) AS flagged,
                count(*) FILTER (status = 'unreadable') AS unreadable,
                count(*) FILTER (status = 'skipped') AS skipped
         FROM results
-    """)
+        """,
+        results=results,
+    )
     issues = db.rows(
         "SELECT issue, count(*) AS files FROM (SELECT unnest(issues) AS issue FROM results) "
         "GROUP BY issue ORDER BY list_position($order, issue)",
+        results=results,
         order=list(ISSUES),
     )
     return {**counts, "issues": {row["issue"]: row["files"] for row in issues}}

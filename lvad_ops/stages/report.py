@@ -6,11 +6,12 @@ from typing import Any
 
 from lvad_ops.folder import shown
 from lvad_ops.progress import Progress
-from lvad_ops.report import audit, inspection, pages, results, wording
+from lvad_ops.report import audit, inspection, pages, results
 from lvad_ops.report.histogram import histogram
 from lvad_ops.settings import GateSettings
 from lvad_ops.stages.gallery import lay_out_audit, lay_out_inspection
-from lvad_ops.stages.gate import over_limits
+from lvad_ops.stages.gate import judge, unchecked_limits
+from lvad_ops.stages.results import current_checks
 from lvad_ops.store.audit import INDEX, NEIGHBOURS, RESULTS, Fit, Report, Scores
 from lvad_ops.store.checks import AUDIT_RESULTS, CHANGES, FINDINGS, Checks
 from lvad_ops.store.features import FeatureCache
@@ -22,6 +23,8 @@ from lvad_ops.store.tables import Workspace
 
 
 def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
+    """If the audit was accepted since its checks, their revision is reported."""
+    checks = current_checks(store, checks)
     fit = store.step(checks.fit, Fit)
     with Workspace() as db:
         db.load_file("results", AUDIT_RESULTS, store.folder, checks.results)
@@ -69,7 +72,7 @@ def _write(
         counts=scores.summary,
         histogram=histogram(db, scores.summary.threshold),
     )
-    drift = wording.large_drift(scores.summary.drift, run.name)
+    verdict = judge(store, step, scores.summary, limits)
     with store.folder.writing(step.page) as page:
         pages.write(
             page,
@@ -77,11 +80,12 @@ def _write(
             run=run,
             source=shown(store.step(scores.scan, Scan).given),
             summary=scores.summary,
-            breaches=over_limits(scores.summary, limits) + ([drift] if drift else []),
+            breaches=unchecked_limits(scores.summary, limits) + verdict.breaches,
             results=store.folder.locate(scores.results),
             histogram=step.histogram,
-            unreadable=db.rows("FROM results WHERE status = 'unreadable' ORDER BY path"),
-            skipped=results.skipped(db),
+            unreadable=results.unreadable(db),
+            unreadable_reasons=results.reasons(db, "unreadable"),
+            skipped=results.reasons(db, "skipped"),
             **own_values,
         )
     return step

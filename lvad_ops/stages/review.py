@@ -1,25 +1,24 @@
-"""What a reviewer does between audits: decide on images, accept drift, and export."""
+"""What a reviewer does between audits: decide on images, and export."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
 
 import pyarrow as pa
 
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder, printable, shown
 from lvad_ops.settings import COPY_ISSUES
-from lvad_ops.stages.exports import write_exports
-from lvad_ops.stages.settle import load_settled
-from lvad_ops.store.audit import Acceptance, Verdict
+from lvad_ops.stages.apply_decisions import Decided, decided_now
+from lvad_ops.stages.earlier_audits import find_previous
+from lvad_ops.stages.exports import count_clean, write_exports
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.decisions import Action, Decision, Decisions, Target
 from lvad_ops.store.scan import Scan
 from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace
+from lvad_ops.store.tables import Relation, Workspace
 
 _NAMED = pa.schema({"given": "string", "name": "string", "nth": "int8"})
 
@@ -32,10 +31,12 @@ class Choice:
     issue: str | None = None
     # Those that arrived after the last accepted audit.
     arrived: bool = False
+    # Those of the batch that the gate refused for drift.
+    drifted: bool = False
 
 
 def last_checks(store: Store, name: str) -> Checks:
-    checks = next(store.steps(name, "audit", Checks), None)
+    checks = find_previous(store, name)
     if checks is None:
         raise InputError(f"{name} has no finished audit.")
     return checks
@@ -48,35 +49,19 @@ def decide(
     if choice == Choice():
         raise InputError("No images were chosen.")
     with Workspace() as db:
-        load_settled(db, store, checks)
-        targets = _targets(db, choice, shown(store.step(checks.scan, Scan).source))
+        audit = decided_now(db, store, checks)
+        chosen = _choose(db, audit, choice, action, shown(store.step(checks.scan, Scan).source))
+        targets = _targets(db, audit, chosen, action)
     return Decisions(store, store.run_of(checks).name).add(action, targets, by, label)
-
-
-def accept_drift(store: Store, checks: Checks, by: str) -> Verdict:
-    """Make this audit the baseline. It also passes its gate, if drift was all that stopped it."""
-    verdict = store.latest(checks.run_location, Verdict)
-    if verdict is None or verdict.drift is None:
-        raise InputError("The gate of this audit has not refused any drift.")
-    if verdict.drift_acceptance:
-        return verdict
-    accepted = {
-        "location": store.new_step(checks.run_location, Verdict),
-        "drift_acceptance": Acceptance(by=by, at=datetime.now(UTC)),
-    }
-    return store.commit(verdict.model_copy(update=accepted))
 
 
 def export(store: Store, checks: Checks, folder: Folder) -> dict[str, int]:
     """Write an audit's exports as today's decisions have them. Returns their counts."""
-    verdict, drift = store.latest(checks.run_location, Verdict), checks.summary.drift
-    hold_back = bool(drift and drift.large and not (verdict and verdict.drift_acceptance))
     with Workspace() as db:
-        load_settled(db, store, checks)
-        clean = write_exports(db, store.step(checks.scan, Scan), folder, "", hold_back)
-        sound = db.value("SELECT count(*) FROM results WHERE status = 'ok' AND NOT flagged")
-        findings = db.value("SELECT count(*) FROM findings")
-    return {"clean": clean, "held_back": sound - clean, "findings": findings}
+        audit = decided_now(db, store, checks)
+        write_exports(db, audit, store.step(checks.scan, Scan), folder, "")
+        findings = db.value("SELECT count(*) FROM findings", findings=audit.findings)
+        return {**count_clean(db, audit.results), "findings": findings}
 
 
 def _spellings(path: str, source: str) -> list[str]:
@@ -85,56 +70,93 @@ def _spellings(path: str, source: str) -> list[str]:
     return [printable(f).removeprefix(f"{source}/").removeprefix("./").rstrip("/") for f in forms]
 
 
-def _targets(db: Workspace, choice: Choice, source: str) -> list[Target]:
+def _match_paths(db: Workspace, results: Relation, paths: Sequence[str], source: str) -> Relation:
+    """The column `path` of the files at or under `paths`."""
     spellings = (
         {"given": printable(path), "name": name, "nth": nth}
-        for path in choice.paths
+        for path in paths
         for nth, name in enumerate(_spellings(path, source))
     )
-    db.load_rows("named", _NAMED, spellings)
-    db.run("""
-        CREATE TABLE matched AS
+    named = db.from_rows(_NAMED, spellings)
+    matched = db.table(
+        """
         WITH places AS (
             SELECT path, string_split(path, '/') AS parts, unnest(range(1, len(parts) + 1)) AS depth
             FROM results WHERE content_id IS NOT NULL
         )
         SELECT path, given FROM places JOIN named ON name = array_to_string(parts[:depth], '/')
         QUALIFY nth = min(nth) OVER (PARTITION BY given)
-    """)
-    if unknown := db.value("SELECT min(given) FROM named ANTI JOIN matched USING (given)"):
+        """,
+        results=results,
+        named=named,
+    )
+    unmatched = "SELECT min(given) FROM named ANTI JOIN matched USING (given)"
+    if unknown := db.value(unmatched, named=named, matched=matched):
         raise InputError(
             f"The last audit has no image at {unknown}. Give paths as its results do, "
             f"relative to {source}."
         )
-    db.run(
+    return matched
+
+
+def _choose(db: Workspace, audit: Decided, choice: Choice, action: Action, source: str) -> Relation:
+    """The rows of the results that `choice` means."""
+    sweeps_copies = choice.issue in COPY_ISSUES
+    return db.table(
         """
-        CREATE TABLE chosen AS
-        SELECT path, content_id FROM results
-        WHERE content_id IS NOT NULL AND ($everywhere OR path IN (SELECT path FROM matched))
-          AND ($issue IS NULL OR $issue IN issues) AND (arrived OR NOT $arrived)
-          -- Which copy has the right label is not for a sweep of duplicates to decide.
-          AND NOT ($sweeps_copies AND path IN (
-              SELECT path FROM findings
-              WHERE duplicate_of IN (SELECT path FROM findings WHERE issue = 'label')
-          ))
+        WITH meant AS (
+            SELECT path FROM results
+            WHERE content_id IS NOT NULL AND ($everywhere OR path IN (SELECT path FROM matched))
+              AND ($issue IS NULL OR $issue IN issues)
+              AND (arrived OR NOT $arrived) AND (drifted OR NOT $drifted)
+              -- Which copy has the right label is not for a sweep of duplicates to decide.
+              AND NOT ($sweeps_copies AND path IN (
+                  SELECT path FROM findings
+                  WHERE duplicate_of IN (SELECT path FROM findings WHERE issue = 'label')
+              ))
+        ),
+        -- Keeping copies as such means keeping them beside the file that they repeat.
+        repeated AS (
+            SELECT path FROM results
+            WHERE $keeps_copies AND status = 'ok' AND NOT list_has_any(issues, ['duplicate'])
+              AND content_id IN (SELECT content_id FROM results SEMI JOIN meant USING (path))
+              AND (NOT flagged OR list_has_all($copy_issues, issues))
+        )
+        FROM results SEMI JOIN (FROM meant UNION FROM repeated) USING (path)
         """,
+        results=audit.results,
+        findings=audit.findings,
+        matched=_match_paths(db, audit.results, choice.paths, source),
         everywhere=not choice.paths,
         issue=choice.issue,
         arrived=choice.arrived,
-        sweeps_copies=choice.issue in COPY_ISSUES,
+        drifted=choice.drifted,
+        sweeps_copies=sweeps_copies,
+        keeps_copies=sweeps_copies and action == "keep",
+        copy_issues=list(COPY_ISSUES),
     )
-    rows = db.rows("""
-        SELECT path, content_id, coalesce(issues, []) AS issues, coalesce(staying, []) AS staying
+
+
+def _targets(db: Workspace, audit: Decided, chosen: Relation, action: Action) -> list[Target]:
+    rows = db.rows(
+        """
+        SELECT path, content_id, source_label, issues: coalesce(f.issues, []),
+               staying: coalesce(staying, [])
         FROM chosen
-        LEFT JOIN (SELECT path, list(issue ORDER BY issue) AS issues FROM found GROUP BY path)
+        LEFT JOIN (SELECT path, list(issue ORDER BY issue) AS issues FROM found GROUP BY path) f
             USING (path)
         LEFT JOIN (
             SELECT content_id, list(path ORDER BY path) AS staying
             FROM results ANTI JOIN chosen USING (path) SEMI JOIN chosen USING (content_id)
-            WHERE status <> 'skipped' GROUP BY content_id
+            WHERE status <> 'skipped' OR NOT $is_removal GROUP BY content_id
         ) USING (content_id)
         ORDER BY path
-    """)
+        """,
+        chosen=chosen,
+        found=audit.found,
+        results=audit.results,
+        is_removal=action == "remove",
+    )
     targets = [Target(**row) for row in rows]
     if not targets:
         raise InputError("No image of the last audit meets those conditions.")

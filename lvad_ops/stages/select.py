@@ -15,11 +15,11 @@ from lvad_ops.images.frames import frame_size
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import images_needed
 from lvad_ops.settings import RetrainSettings, ScanSettings
+from lvad_ops.stages.apply_decisions import decided_now
 from lvad_ops.stages.gate import last_accepted
 from lvad_ops.stages.pictures import Row, decoded
 from lvad_ops.stages.plan import file_digest
 from lvad_ops.stages.scan import scan
-from lvad_ops.stages.settle import load_settled
 from lvad_ops.stages.training_set import line_up_good_images, validation_images
 from lvad_ops.store.audit import INDEX, Fit, Report
 from lvad_ops.store.checks import Checks
@@ -58,7 +58,9 @@ def select(
     run, models = store.start_run(name, "retrain", origin), Models(store, name)
 
     with Workspace() as db:
-        load_settled(db, store, checks)
+        audit = decided_now(db, store, checks)
+        db.run("CREATE TABLE files AS FROM audited", audited=audit.files)
+        db.run("CREATE TABLE results AS FROM audited", audited=audit.results)
         db.load_file("images", INDEX, store.folder, fit.index)
         labelled: list[Row] = []
         if validation is None:

@@ -24,7 +24,7 @@ def line_up_good_images(db: Workspace, source: str, wanted: str | None) -> tuple
         CREATE VIEW audited AS
         SELECT f.* REPLACE (r.label AS label), coalesce({in_train_split}, false) AS in_train_split,
                -- Of near copies, a held-out one must stand for the rest, whichever the audit keeps.
-               NOT list_has_all(['duplicate', 'near_duplicate'], r.issues) AS flagged
+               held_back OR NOT list_has_all(['duplicate', 'near_duplicate'], r.issues) AS flagged
         FROM files f JOIN results r USING (path) WHERE r.status = 'ok'
     """)
     labels = db.rows(

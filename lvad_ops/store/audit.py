@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel, computed_field
 
 from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE, MEASURES
-from lvad_ops.settings import FeatureSettings
+from lvad_ops.settings import FeatureSettings, GateSettings
 from lvad_ops.store.records import Step
 
 MODEL_CACHE = "cache/lvad"
@@ -129,6 +129,8 @@ class ClassDrift(BaseModel):
     pooled: bool
     arrivals: int
     effect: float
+    # Of the arrivals, those that earlier audits let through because they were too few to be sure.
+    earlier: int = 0
 
 
 class Drift(BaseModel):
@@ -136,15 +138,23 @@ class Drift(BaseModel):
     since: datetime
     arrivals: int
     limit: float
-    # None if there were no arrivals, or too few known images to test them against.
+    # None if there were no new images, or too few known images to test them against.
     p_value: float | None = None
-    # The share of the arrivals that are unlike the known images, beyond what chance gives.
+    # The share of the new images that are unlike the known ones, beyond what chance gives.
     effect: float | None = None
     large: bool = False
     # Large because a batch that was refused before is still there.
     unsettled: bool = False
     # Those in which it is large.
     classes: list[ClassDrift] = []
+    # How many images of a large drift are beyond what chance gives.
+    excess: float | None = None
+    # New images that could not be tested, because the known ones' features are gone.
+    untested: int = 0
+
+    @property
+    def fails_gate(self) -> bool:
+        return self.large or self.untested > 0
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -215,20 +225,35 @@ class Report(Step):
 class Acceptance(BaseModel):
     by: str
     at: datetime
+    # The number of the decision that undoes it. The first release recorded none.
+    decision: int | None = None
 
 
 class Verdict(Step):
     kind = "gate"
 
     report: str
-    # One sentence for each limit that was passed. That of drift stands apart, as it can be waived.
+    # The first release did not record these.
+    limits: GateSettings | None = None
+    # A sentence for each of those limits that was exceeded. Accepting does not waive them.
     over_limits: list[str]
+    # Sentences on drift and on lost or unreadable images, which an acceptance waives.
     drift: str | None = None
+    losses: list[str] = []
     drift_acceptance: Acceptance | None = None
+    # The Airflow task that is the gate, and whether that task, which alone can update an asset,
+    # gave this verdict. Accepting and undoing give one without it.
+    task: str | None = None
+    by_task: bool = True
+
+    @property
+    def waivable(self) -> list[str]:
+        """The reasons for failing that an acceptance would waive, and none has."""
+        return [] if self.drift_acceptance else [*self.losses, *filter(None, [self.drift])]
 
     @property
     def breaches(self) -> list[str]:
-        return self.over_limits + ([self.drift] if self.drift and not self.drift_acceptance else [])
+        return self.over_limits + self.waivable
 
     @property
     def accepted(self) -> bool:

@@ -8,7 +8,7 @@ import pyarrow as pa
 from pydantic import BaseModel
 
 from lvad_ops.folder import Folder
-from lvad_ops.store.audit import RESULTS, Counts
+from lvad_ops.store.audit import RESULTS, Acceptance, Counts
 from lvad_ops.store.records import Step
 
 # What every check yields: a row for each issue of each file.
@@ -39,6 +39,12 @@ AUDIT_RESULTS = pa.schema(
         ("arrived", pa.bool_()),
         ("novelty", pa.float64()),
         ("unfamiliar", pa.bool_()),
+        # It belongs to the batch that the gate refused for drift.
+        ("drifted", pa.bool_()),
+        # It hints at drift, and the next audit tests it again together with later images.
+        ("watched", pa.bool_()),
+        # It stays out of the clean manifest and of training until its audit is accepted.
+        ("held_back", pa.bool_()),
     ]
 )
 
@@ -64,17 +70,40 @@ class Changes(BaseModel):
     resolved_findings: int = 0
 
 
+class Loss(BaseModel):
+    """How many of the accepted images are gone, less the new images that replace them."""
+
+    expected: int
+    missing: int
+    limit: float
+    large: bool
+    # What the next audit adds to its own count, so that small losses add up.
+    carried_over: int
+
+
 class Summary(Counts):
     embedded: int
     layout: str
     from_manifest: bool
     bit_depth: int | None
     threshold: float
-    classes: list[ClassSummary]
+    classes: list[ClassSummary] = []
     # By reviewers. They are among the skipped.
-    removed: int
-    clean: int
-    changes: Changes | None
+    removed: int = 0
+    clean: int = 0
+    changes: Changes | None = None
+    # Images with no finding that are not clean, because of drift.
+    held_back: int = 0
+    # Images of the batch that was refused for drift.
+    drifted: int = 0
+    loss: Loss | None = None
+    # Unreadable files that an earlier acceptance has waived.
+    waived_unreadable: int = 0
+    # The source of the last accepted audit, if that was another.
+    previous_source: str | None = None
+    # Why each issue that could not be looked for could not.
+    unchecked: dict[str, str] = {}
+    acceptance: Acceptance | None = None
 
 
 class Checks(Step):
@@ -84,6 +113,11 @@ class Checks(Step):
     fit: str
     scores: str
     summary: Summary
+    # The first release recorded neither these nor how many decisions had been made.
+    ignored: tuple[str, ...] | None = None
+    decisions: int | None = None
+    # The checks that these repeat with later decisions, after an acceptance or its undoing.
+    revises: str | None = None
 
     @property
     def results(self) -> str:
@@ -108,6 +142,7 @@ class Checks(Step):
     def facts(self, store: Folder) -> dict[str, Any]:
         """What XCom, asset events and `--json` tell of an audit."""
         counts = {*Counts.model_fields, "embedded", "removed", "clean", "changes"}
+        counts |= {"held_back", "drifted", "loss", "unchecked"}
         return {
             "results": store.locate(self.results),
             "findings": store.locate(self.findings),

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import gzip
 import hashlib
+import re
 import unicodedata
 import zlib
+from collections.abc import Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -17,6 +19,7 @@ from lvad_ops.concurrency import READ_THREADS, batched, threaded_map
 from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
 from lvad_ops.settings import check_name
+from lvad_ops.store.numbering import count_without_gaps
 from lvad_ops.store.records import Record
 from lvad_ops.store.store import Store
 from lvad_ops.walking import File, walk
@@ -50,14 +53,21 @@ class Decision(Record):
 _PACK = TypeAdapter(list[Decision])
 
 
+def standing_in(history: Sequence[Decision]) -> list[Decision]:
+    """The decisions that have not been undone."""
+    undone = {decision.undoes for decision in history}
+    return [d for d in history if d.action != "undo" and d.number not in undone]
+
+
 class Decisions:
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
         self._root = f"datasets/{check_name(name)}/decisions"
         self._packs = f"cache/decisions/{name}"
 
-    def count(self) -> int:
-        return len(self._files())
+    def count(self, at_least: int = 0) -> int:
+        """`at_least` is how many an earlier audit has seen, which reveals lost last records."""
+        return len(self._files(at_least))
 
     def history(self, up_to: int | None = None, after: int = 0) -> list[Decision]:
         """Oldest first."""
@@ -78,9 +88,11 @@ class Decisions:
                 folder.write(f"{self._packs}/{_pack_name(block)}", gzip.compress(data))
 
     def standing(self, up_to: int | None = None, after: int = 0) -> list[Decision]:
-        history = self.history(up_to, after)
-        undone = {decision.undoes for decision in history}
-        return [d for d in history if d.action != "undo" and d.number not in undone]
+        return standing_in(self.history(up_to, after))
+
+    def accept(self, audit: str, targets: list[Target], by: str) -> Decision:
+        """Record that the run at `audit` is accepted, with its drifted batch if it has one."""
+        return self._append(action="accept", audit=audit, targets=targets, by=by)
 
     def add(
         self, action: Action, targets: list[Target], by: str, label: str | None = None
@@ -110,10 +122,16 @@ class Decisions:
             if self._store.folder.create(self._path(decision.number), decision.to_bytes()):
                 return decision
 
-    def _files(self) -> list[File]:
-        return [
-            file for file in walk(self._store.folder, self._root) if file.name.endswith(".json")
-        ]
+    def _files(self, at_least: int = 0) -> list[File]:
+        files: list[File] = []
+
+        def numbers() -> list[int]:
+            listed = walk(self._store.folder, self._root)
+            files[:] = (file for file in listed if re.fullmatch(r"[0-9]{9}\.json", file.name))
+            return [int(file.name.removesuffix(".json")) for file in files]
+
+        count_without_gaps(numbers, lambda n: self._store.folder.locate(self._path(n)), at_least)
+        return files
 
     def _read(self, block: list[File], packs: list[str]) -> list[Decision]:
         def read(file: File) -> Decision:

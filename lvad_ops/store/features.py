@@ -18,7 +18,7 @@ from lvad_ops.settings import Precision
 from lvad_ops.store.parts import COMMON_FIELDS, PartCache
 from lvad_ops.store.records import DamagedRecord, Record
 from lvad_ops.store.store import Store
-from lvad_ops.store.tables import Workspace
+from lvad_ops.store.tables import Relation, Workspace
 
 _BATCH_ROWS = 4096
 
@@ -67,11 +67,20 @@ class FeatureCache(PartCache):
             )
         return standing
 
+    def catalogue(self, db: Workspace) -> Relation:
+        self.load_catalogue(db)
+        return db.named("cached")
+
+    def empty_catalogue(self, db: Workspace) -> Relation:
+        place = [("part", pa.string()), ("row", pa.int32())]
+        return db.from_rows(pa.schema([*map(self.schema.field, self.catalogued), *place]), [])
+
     @contextmanager
-    def gather(self, db: Workspace, table: str) -> Iterator[GatheredVectors]:
+    def gather(self, db: Workspace, table: str | Relation) -> Iterator[GatheredVectors]:
         """The vectors that `table` (part, row, position) names, read in one pass over the cache."""
         with tempfile.TemporaryFile() as scratch:
             gathered = GatheredVectors(scratch)
+            table = table if isinstance(table, str) else table.alias
             for positions, column in self._fetch(db, table, "vector"):
                 gathered.put(positions, column.flatten().to_numpy().reshape(len(column), -1))
             yield gathered

@@ -26,6 +26,7 @@ TILES = pa.schema(
         *map(AUDIT_RESULTS.field, ["score", "flagged", "issues", "explanation", "new", "decision"]),
         *map(AUDIT_RESULTS.field, ["suggested_label", "duplicate_group", "width", "height"]),
         *map(INDEX.field, ["part", "row"]),
+        AUDIT_RESULTS.field("source_label"),
         ("bit_depth", pa.int8()),
         # The numbers of the tiles of the nearest unflagged images in its class.
         ("nearest", pa.list_(pa.int64())),
@@ -82,7 +83,9 @@ class Gallery:
             file, row = divmod(number, ROWS_PER_FILE)
             if file not in files:
                 files[file] = self._read(str(file))
-            tiles.append({**files[file].slice(row, 1).to_pylist()[0], "number": number})
+            (tile,) = files[file].slice(row, 1).to_pylist()
+            # The first release's tiles have no `source_label`.
+            tiles.append({"source_label": tile["label"], **tile, "number": number})
         return tiles
 
     @cached_property

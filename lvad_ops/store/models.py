@@ -13,8 +13,9 @@ from lvad_ops.errors import InputError
 from lvad_ops.methods.calibration import Calibration
 from lvad_ops.methods.holdout import Role
 from lvad_ops.settings import RetrainSettings, check_name
+from lvad_ops.store.numbering import count_without_gaps
 from lvad_ops.store.records import Record, run_location_of
-from lvad_ops.store.retrain import Metrics, Selection, Training
+from lvad_ops.store.retrain import Evaluation, Metrics, Promotion, Selection, Training
 from lvad_ops.store.store import R, Store
 
 
@@ -65,6 +66,8 @@ class Models:
     def version(self, version: str) -> Version:
         number = re.fullmatch(r"v?([0-9]{1,9})", version)
         if not number or not self._folder.exists(path := self._path("versions", int(number[1]))):
+            # If the record is lost, this says so.
+            self._numbers("versions")
             raise InputError(f"{self.name} has no version {version}.")
         return self._store.read_record(path, Version)
 
@@ -154,9 +157,25 @@ class Models:
     def _change(self, number: int) -> Change:
         return self._store.read_record(self._path("live", number), Change)
 
-    def _numbers(self, kind: str) -> list[int]:
-        names = self._folder.names(f"{self._root}/{kind}")
-        return sorted(int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name))
+    def _numbers(self, kind: str) -> range:
+        def listed() -> list[int]:
+            names = self._folder.names(f"{self._root}/{kind}")
+            return [int(name[:-5]) for name in names if re.fullmatch(r"[0-9]+\.json", name)]
+
+        def locate(number: int) -> str:
+            return self._folder.locate(self._path(kind, number))
+
+        return range(1, count_without_gaps(listed, locate, self._known_to_exist(kind)) + 1)
+
+    def _known_to_exist(self, kind: str) -> int:
+        """The highest number that the last evaluated run refers to: a lost last record shows."""
+        last = next(self._store.steps(self.name, "retrain", Evaluation), None)
+        if last is None:
+            return 0
+        if kind == "versions":
+            return int(last.version.removeprefix("v"))
+        promoted = self._store.latest(last.run_location, Promotion)
+        return last.against_change + bool(promoted and promoted.evaluation == last.location)
 
     def _path(self, kind: str, number: int) -> str:
         return f"{self._root}/{kind}/{number:06}.json"

@@ -7,6 +7,7 @@ from pydantic import BaseModel, Field
 
 from lvad_ops.errors import InputError
 from lvad_ops.report import wording
+from lvad_ops.stages import accept as accepting
 from lvad_ops.stages import review
 from lvad_ops.store.decisions import Action, Decisions, Target
 from lvad_ops.store.models import Models
@@ -70,12 +71,12 @@ def decide(
     if verdict.report != tiles.report.attempt:
         raise InputError("This run's report has been written again. Reload the page.")
     chosen = tiles.bare(verdict.tiles)
-    if verdict.action == "remove" and any(
-        t["duplicate_group"] or t["status"] != "ok" for t in chosen
-    ):
-        # Only the whole results tell which files with the same bytes are to stay.
+    if any(tile["duplicate_group"] or tile["status"] != "ok" for tile in chosen):
+        # Only the whole results tell which files have the same bytes.
         choice = review.Choice([tile["path"] for tile in chosen])
-        made = review.decide(tiles.store, checks, "remove", choice, visitor.name)
+        made = review.decide(
+            tiles.store, checks, verdict.action, choice, visitor.name, verdict.label
+        )
     else:
         targets = [Target.model_validate(tile) for tile in chosen if tile["content_id"]]
         made = decisions.add(verdict.action, targets, visitor.name, verdict.label)
@@ -84,19 +85,19 @@ def decide(
 
 @router.post(RUN + "/accept", dependencies=[Depends(editable_run), Depends(editable_data_set)])
 def accept(checks: ChecksDep, store: StoreDep, visitor: VisitorDep) -> dict[str, Any]:
-    return {"accepted": review.accept_drift(store, checks, visitor.name).accepted}
+    return {"accepted": accepting.accept(store, checks, visitor.name).verdict.accepted}
 
 
 @router.post(RUN + "/reject", dependencies=[Depends(editable_run), Depends(editable_data_set)])
 def reject(checks: ChecksDep, store: StoreDep, visitor: VisitorDep) -> dict[str, Any]:
-    """Remove every image that came after the last accepted audit."""
-    made = review.decide(store, checks, "remove", review.Choice(arrived=True), visitor.name)
+    """Remove the drifted batch, which is what the gallery shows as drifted."""
+    made = review.decide(store, checks, "remove", review.Choice(drifted=True), visitor.name)
     return {"number": made.number}
 
 
-@router.post("/datasets/{name}/undo")
-def undo(undoing: Undoing, decisions: DecisionsDep, visitor: VisitorDep) -> dict[str, Any]:
-    return {"text": wording.decision(decisions.undo(visitor.name, undoing.number))}
+@router.post("/datasets/{name}/undo", dependencies=[Depends(editable_data_set)])
+def undo(name: str, undoing: Undoing, store: StoreDep, visitor: VisitorDep) -> dict[str, Any]:
+    return {"text": wording.decision(accepting.undo(store, name, visitor.name, undoing.number))}
 
 
 @router.post("/models/{name}/rollback")

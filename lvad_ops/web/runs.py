@@ -110,7 +110,7 @@ def run_page(
         return page(request, template, **common, pruned=True, deleted=deleted)
 
     counts = tiles.gallery.counts(label, new)
-    drifted = outcome.verdict and outcome.verdict.drift and not outcome.verdict.drift_acceptance
+    drifted = outcome.verdict and outcome.verdict.drift and outcome.verdict.waivable
     view = view or next((v for v in ("drift" if drifted else "", "flagged") if v in counts), "all")
     span = tiles.gallery.span(view, label, new)
     last = max(1, math.ceil(len(span) / TILES_PER_PAGE))

@@ -11,6 +11,7 @@ from lvad_ops.images.decode import decode
 from lvad_ops.images.reading import read_image
 from lvad_ops.operators.connections import open_folder
 from lvad_ops.report.drawing import heat_overlay
+from lvad_ops.stages.file_decisions import DecisionIndex
 from lvad_ops.store.audit import Fit, Report
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.decisions import Decisions
@@ -60,7 +61,7 @@ class Tiles:
     def reviewed(self, numbers: range) -> list[Tile]:
         tiles = self.shown(numbers)
         if isinstance(self.results, Checks):
-            self._add_decisions(tiles)
+            self._add_decisions(tiles, self.results)
         return tiles
 
     def preview(self, tile: Tile) -> bytes | None:
@@ -85,12 +86,11 @@ class Tiles:
         for tile, thumbnail in zip(tiles, cache.column("thumbnail", tiles), strict=True):
             tile["thumbnail"] = thumbnail
 
-    def _add_decisions(self, tiles: list[Tile]) -> None:
-        """Set `since` to the last decision that stands on each, of those made after the run."""
-        for decision in Decisions(self.store, self.run.name).standing(after=self.scan.decisions):
-            paths = {(target.content_id, target.path) for target in decision.targets}
-            only_these = decision.action == "remove"
-            contents = {t.content_id for t in decision.targets if not (only_these and t.staying)}
-            for tile in tiles:
-                if tile["content_id"] in contents or (tile["content_id"], tile["path"]) in paths:
-                    tile["since"] = decision
+    def _add_decisions(self, tiles: list[Tile], checks: Checks) -> None:
+        """Set `since` to the decision that stands on each, of those made after the results."""
+        seen = self.scan.decisions if checks.decisions is None else checks.decisions
+        index = DecisionIndex(Decisions(self.store, self.run.name).history(after=seen))
+        for tile in tiles:
+            files = {**index.files_seen(tile["content_id"]), tile["path"]: tile["source_label"]}
+            states = index.resolve(tile["content_id"], files)
+            tile["since"] = states[tile["path"]].last

@@ -10,6 +10,7 @@ from lvad_ops.errors import InputError
 from lvad_ops.folder import Folder
 from lvad_ops.settings import GateSettings
 from lvad_ops.stages import review
+from lvad_ops.stages.accept import accept
 from lvad_ops.stages.gate import gate
 from lvad_ops.store.audit import Report
 from tests.pictures import blue, green, many, put, red, scene
@@ -77,14 +78,14 @@ def test_a_large_bad_batch_stays_out_until_it_is_accepted(audit, store, source, 
     assert not [path for path in clean if "new0" in path]
     assert sum(choose().roles.values()) == 30
 
-    assert review.accept_drift(store, again.step, "ana").accepted
+    assert accept(store, again.step, "ana").verdict.accepted
     assert gate(store, store.step(again.verdict.report, Report), GateSettings()).accepted
     assert review.export(store, again.step, Folder.at(tmp_path / "out"))["held_back"] == 0
     assert sum(choose().roles.values()) >= 90
     after = audit(source)
     assert (after.summary.drift.arrivals, after.verdict.accepted) == (0, True)
     with pytest.raises(InputError, match="not refused any drift"):
-        review.accept_drift(store, after.step, "ana")
+        accept(store, after.step, "ana")
 
 
 def test_a_blurred_batch_is_drift_though_it_outnumbers_the_sharp_images(audit, source):
@@ -132,7 +133,7 @@ def test_good_images_that_arrive_later_do_not_carry_a_refused_batch_through(audi
 
 def test_an_audit_of_a_half_copied_folder_is_no_baseline(audit, tmp_path):
     audit(put(tmp_path / "whole", many("", red, 40)))
-    assert audit(put(tmp_path / "half", many("", red, 5))).verdict.accepted
+    assert audit(put(tmp_path / "half", many("", red, 5)), max_lost_share=1).verdict.accepted
 
     assert not audit(put(tmp_path / "whole", many("new", blue, 90))).verdict.accepted
 
@@ -141,7 +142,7 @@ def test_accepting_drift_waives_no_other_limit(audit, store, source):
     audit(put(source, many("", red, 30)))
     refused = audit(put(source, many("new", blue, 40) | {"x.png": b""}), max_unreadable_share=0)
 
-    (breach,) = review.accept_drift(store, refused.step, "ana").breaches
+    (breach,) = accept(store, refused.step, "ana").verdict.breaches
 
     assert "unreadable" in breach
     (source / "x.png").unlink()

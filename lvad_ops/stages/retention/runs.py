@@ -10,7 +10,7 @@ from datetime import timedelta
 from itertools import groupby
 
 from lvad_ops.settings import RetentionSettings
-from lvad_ops.stages.drift import find_baseline
+from lvad_ops.stages.earlier_audits import find_baseline
 from lvad_ops.stages.gate import last_accepted
 from lvad_ops.stages.retention.sweeper import Sweeper, is_draft
 from lvad_ops.store.checks import Checks
