@@ -2,6 +2,8 @@
 // into textContent; the viewer's markup is escaped by the server.
 "use strict";
 
+const DOUBLE_CLICK_MS = 500;
+
 const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
 
@@ -42,22 +44,51 @@ async function post(url, body) {
   return null;
 }
 
+// The first half of a double-click changes what the second would mean: the next image is current,
+// a question is waiting, or another button lies under the pointer. So the second never arrives.
+function ignoreDoublePresses() {
+  let last = {};
+  const drop = (event) => {
+    event.preventDefault();
+    event.stopPropagation();
+  };
+  addEventListener("click", (event) => {
+    const button = event.target.closest("button");
+    // The browser counts neither presses of a key nor clicks between which the pointer slipped.
+    const isTooSoon = button && button === last.button && event.timeStamp - last.at < DOUBLE_CLICK_MS;
+    last = { button, at: event.timeStamp };
+    const acts = event.target.closest("button, .tile, #viewer") && !event.target.closest("input, label");
+    if (acts && (event.detail > 1 || isTooSoon)) drop(event);
+  }, { capture: true });
+  addEventListener("keydown", (event) => {
+    if (event.repeat && event.key === "Enter") drop(event);
+  }, { capture: true });
+}
+
 function wirePostButton(button) {
   const text = button.textContent;
   const rest = () => {
     button.classList.remove("asking");
     button.textContent = text;
   };
+  // A button that is truly disabled would lose the focus, and the keyboard its place.
+  const lockAll = (locked) => {
+    for (const each of all("[data-post]")) each.setAttribute("aria-disabled", locked);
+  };
   button.addEventListener("blur", rest);
+  button.addEventListener("keydown", ({ key }) => key === "Escape" && rest());
   button.addEventListener("click", async () => {
+    if (button.getAttribute("aria-disabled") === "true") return;
     if (button.dataset.confirm && !button.classList.contains("asking")) {
       button.classList.add("asking");
       button.textContent = button.dataset.confirm;
-    } else if (await post(button.dataset.post, JSON.parse(button.dataset.body))) {
-      location.reload();
-    } else {
-      rest();
+      return;
     }
+    // The lock lasts until the reload, as the page is out of date from here on.
+    lockAll(true);
+    if (await post(button.dataset.post, JSON.parse(button.dataset.body))) return location.reload();
+    lockAll(false);
+    rest();
   });
 }
 
@@ -262,6 +293,7 @@ class Gallery {
 }
 
 followTheme();
+ignoreDoublePresses();
 document.addEventListener("DOMContentLoaded", () => {
   all("[data-post]").forEach(wirePostButton);
   if (one("#gallery")) new Gallery(one("#gallery"));
