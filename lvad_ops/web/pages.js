@@ -108,6 +108,9 @@ class Gallery {
     this.controlsHome = one("#controls")?.parentElement;
     for (const tile of this.tiles) {
       tile.addEventListener("click", (event) => this.click(tile, event));
+      tile.addEventListener("focusin", () => this.makeCurrent(tile));
+      // A shift-click's range starts at the current tile, so the press must not move the focus yet.
+      tile.addEventListener("mousedown", (event) => event.shiftKey && event.preventDefault());
     }
     for (const button of all("[data-action]")) {
       button.addEventListener("click", () => this.decide(button.dataset.action));
@@ -163,11 +166,20 @@ class Gallery {
     if (!event.shiftKey && event.target !== this.box(tile)) this.open();
   }
 
+  // Only the current tile is a stop for Tab. Otherwise the way to a button would lead over other
+  // tiles, and the button would act on the last of them.
+  makeCurrent(tile) {
+    if (tile === this.current) return;
+    this.current = tile;
+    for (const each of this.tiles) {
+      each.classList.toggle("current", each === tile);
+      each.tabIndex = each === tile ? 0 : -1;
+    }
+  }
+
   focus(tile) {
     if (!tile) return;
-    this.current?.classList.remove("current");
-    this.current = tile;
-    tile.classList.add("current");
+    this.makeCurrent(tile);
     tile.focus();
     if (this.isOpen()) this.open();
   }
@@ -286,7 +298,6 @@ class Gallery {
     const isTheControls = target.matches("select")
       || (target.matches("a, button, .toolbar [type=checkbox]") && ["enter", " "].includes(key));
     if (!Object.hasOwn(keys, key) || isTheControls) return;
-    if (target.matches(".tile") && target !== this.current) this.focus(target);
     event.preventDefault();
     keys[key]();
   }
