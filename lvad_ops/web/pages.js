@@ -92,13 +92,89 @@ function wirePostButton(button) {
   });
 }
 
+// Only relabelling by suggestion is saved as several decisions, one for each class.
+function describe(decisions) {
+  if (decisions.length === 1) return decisions[0].text;
+  const images = decisions.flatMap(({ tiles }) => tiles).length;
+  return `relabel ${images} images as suggested, into ${decisions.length} classes`;
+}
+
+// The field for the right class, and the question that it asks about a class it does not know.
+class LabelField {
+  input = one("#new-label");
+  question = one("#label-question");
+
+  constructor() {
+    this.input.addEventListener("input", () => this.dropQuestion());
+  }
+
+  // The server trims and normalises a label in the same way.
+  typed = () => this.input.value.trim().normalize("NFC");
+  known = () => [...new Set(all("#labels option").map((option) => option.value.normalize("NFC")))];
+  hasFocus = () => document.activeElement === this.input || this.question.contains(document.activeElement);
+
+  focus() {
+    this.input.focus();
+    this.input.select();
+  }
+
+  clear() {
+    this.input.value = "";
+    this.dropQuestion();
+  }
+
+  dropQuestion() {
+    this.question.hidden = true;
+  }
+
+  // Says what an empty field would do. An open question was about other tiles, so it goes.
+  aimAt(tiles) {
+    this.dropQuestion();
+    const suggestions = new Set(tiles.map((tile) => tile.dataset.suggested));
+    const [first] = suggestions;
+    if (suggestions.size > 1) this.input.placeholder = "Each one's suggestion";
+    else this.input.placeholder = first ? `Suggested: ${first}` : "Class";
+  }
+
+  // Returns a function that forgets it again.
+  learn(label) {
+    const option = new Option("", label);
+    if (!this.known().includes(label)) one("#labels").append(option);
+    return () => option.remove();
+  }
+
+  // Calls `use` with the typed class if it is known, and else with the reviewer's answer, if any.
+  confirm(use) {
+    const label = this.typed();
+    if (this.known().includes(label)) return use(label);
+    const plain = (name) => name.toLowerCase().replace(/\s/g, "");
+    const answer = (text, name, className) => {
+      const button = Object.assign(document.createElement("button"), { type: "button", className });
+      button.textContent = text;
+      button.addEventListener("click", () => use(name));
+      return button;
+    };
+    const alike = this.known().filter((name) => plain(name) === plain(label));
+    this.question.hidden = false;
+    this.question.querySelector("[role=alert]").textContent = `This audit has no class “${label}”.`;
+    this.question.querySelector(".answers").replaceChildren(
+      ...alike.map((name) => answer(`Use “${name}”`, name, "primary")),
+      answer(`Make the new class “${label}”`, label, ""),
+    );
+    // The focus stays in the field, where a typo can be mended and a second Enter confirms nothing.
+    this.input.focus();
+  }
+}
+
 class Gallery {
   tiles = all(".tile");
   // The file that a group of copies keeps is never swept up with them.
   suspects = all(".tile:not(.kept)");
+  field = one("#new-label") && new LabelField();
   current = null;
   unsaved = 0;
   isLoading = false;
+  // For each action of the reviewer, the decisions that it was saved as.
   made = [];
   // Keys come faster than answers, and decisions must be recorded in the order they were made.
   queue = Promise.resolve();
@@ -148,6 +224,7 @@ class Gallery {
     for (const tile of tiles) if (this.box(tile)) this.box(tile).checked = checked;
     const count = this.selection().length;
     one("#selected")?.replaceChildren(count ? `${count} selected` : "");
+    this.field?.aimAt(this.targets());
   }
 
   selectAll() {
@@ -175,6 +252,7 @@ class Gallery {
       each.classList.toggle("current", each === tile);
       each.tabIndex = each === tile ? 0 : -1;
     }
+    this.field?.aimAt(this.targets());
   }
 
   focus(tile) {
@@ -197,6 +275,7 @@ class Gallery {
     const tile = this.current;
     if (!tile) return;
     one("#viewer").hidden = false;
+    this.field?.aimAt(this.targets());
     if (this.controlsHome && !one("#viewer #controls")) one("#viewer-controls").append(one("#controls"));
     // No key may decide on an image that is not yet shown.
     this.isLoading = true;
@@ -212,50 +291,90 @@ class Gallery {
   close() {
     one("#viewer").hidden = true;
     this.controlsHome?.append(one("#controls"));
+    this.field?.aimAt(this.targets());
     this.current?.focus();
   }
 
-  askForLabel() {
-    const field = one("#new-label");
-    field.value = this.targets()[0]?.dataset.suggested || field.value;
-    field.focus();
-    field.select();
+  leaveField() {
+    this.field.clear();
+    if (this.current) this.current.focus();
+    else document.activeElement.blur();
   }
 
   decide(action) {
     if (this.isOpen() && this.isLoading) return;
     const tiles = this.targets();
-    const label = action === "relabel" ? one("#new-label").value.trim() : null;
     if (!tiles.length) return toast("Select an image first.");
-    if (label === "") return this.askForLabel();
+    if (action !== "relabel") return this.apply(action, tiles, () => null);
+    if (this.field.typed()) return this.field.confirm((label) => this.apply(action, tiles, () => label));
+
+    const suggestion = (tile) => tile.dataset.suggested;
+    const left = tiles.filter((tile) => !suggestion(tile));
+    if (left.length === tiles.length) {
+      toast("No class is suggested here. Type one.");
+      return this.field.focus();
+    }
+    const note = left.length ? `${left.length} with no suggestion left unchanged, and still selected.` : "";
+    this.apply(action, tiles.filter(suggestion), suggestion, note);
+    this.focus(left[0]);
+  }
+
+  apply(action, tiles, labelOf, note = "") {
     this.select(tiles, false);
-    one("#new-label").value = "";
+    this.field.clear();
     const later = this.tiles.slice(this.tiles.indexOf(tiles.at(-1)) + 1);
     this.focus(later.find((tile) => this.suspects.includes(tile)) ?? tiles.at(-1));
+    // The server takes one label a request.
+    const groups = [...new Set(tiles.map(labelOf))].map((label) => ({
+      label,
+      tiles: tiles.filter((tile) => labelOf(tile) === label),
+      forgetLabel: label && this.field.learn(label),
+    }));
+    this.enqueue(() => this.save(action, groups, note));
+  }
+
+  enqueue(work) {
     this.unsaved += 1;
-    this.queue = this.queue.then(async () => {
+    this.queue = this.queue.then(work).finally(() => (this.unsaved -= 1));
+  }
+
+  async save(action, groups, note) {
+    const saved = [];
+    for (const { label, tiles, forgetLabel } of groups) {
       const numbers = tiles.map((tile) => Number(tile.dataset.tile));
       const body = { action, label, tiles: numbers, report: this.data.report };
       const answer = await post(`${this.data.run}/decisions`, body);
-      this.unsaved -= 1;
       for (const tile of tiles) tile.classList.toggle("unsaved", !answer);
-      if (!answer) return;
-      const before = tiles.map((tile) => this.mark(tile, answer.badge, true));
-      this.made.push({ number: answer.number, tiles, before });
-      toast(`Saved: ${answer.text}`, { undo: true });
-    });
+      if (answer) {
+        const before = tiles.map((tile) => this.mark(tile, answer.badge, true));
+        saved.push({ number: answer.number, text: answer.text, tiles, before, forgetLabel });
+      } else {
+        forgetLabel?.();
+      }
+    }
+    if (saved.length) this.made.push(saved);
+    // News of the part that was saved must not cover the reason why another was not.
+    if (saved.length === groups.length) toast(`Saved: ${describe(saved)}. ${note}`.trim(), { undo: true });
   }
 
   undo() {
-    this.queue = this.queue.then(async () => {
-      const last = this.made.at(-1);
-      if (!last) return toast("Nothing to undo here. The data set's page lists earlier decisions.");
-      const answer = await post(this.data.undoUrl, { number: last.number });
-      if (!answer) return;
+    this.enqueue(async () => {
+      const decisions = this.made.at(-1);
+      if (!decisions) return toast("Nothing to undo here. The data set's page lists earlier decisions.");
+      const text = describe(decisions);
+      const first = decisions[0].tiles[0];
+      // After a failure, those that still stand are left for the next try.
+      while (decisions.length) {
+        const { number, tiles, before, forgetLabel } = decisions.at(-1);
+        if (!(await post(this.data.undoUrl, { number }))) return;
+        decisions.pop();
+        tiles.forEach((tile, n) => this.mark(tile, ...before[n]));
+        forgetLabel?.();
+      }
       this.made.pop();
-      last.tiles.forEach((tile, n) => this.mark(tile, ...last.before[n]));
-      this.focus(last.tiles[0]);
-      toast(`Undone: ${answer.text}`, { undo: this.made.length > 0 });
+      // Outside the field, the rest of a name that is being typed would be taken for commands.
+      if (!this.field.hasFocus()) this.focus(first);
+      toast(`Undone: ${text}.`, { undo: this.made.length > 0 });
     });
   }
 
@@ -269,19 +388,19 @@ class Gallery {
   }
 
   press(event) {
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
     const { target } = event;
     const reviewing = one("[data-action]") && !event.repeat && {
       k: () => this.decide("keep"),
       r: () => this.decide("remove"),
-      l: () => this.askForLabel(),
+      l: () => this.field.focus(),
       u: () => this.undo(),
       a: () => this.selectAll(),
       " ": () => this.select([this.current], !this.box(this.current)?.checked),
     };
-    const keys = target.id === "new-label" ? {
+    const keys = this.field?.hasFocus() ? {
       enter: () => this.decide("relabel"),
-      escape: () => (this.current ? this.current.focus() : target.blur()),
+      escape: () => this.leaveField(),
     } : {
       ...reviewing,
       arrowleft: () => this.move(-1),
