@@ -2,6 +2,7 @@ import shutil
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect, sync_playwright
 
 from lvad_ops.folder import Folder
 from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
@@ -9,6 +10,7 @@ from lvad_ops.stages.promote import promote
 from lvad_ops.stages.select import select
 from lvad_ops.store.records import Origin
 from lvad_ops.store.store import Store
+from tests import servers
 from tests.pictures import blue, broken_part, encoded, green, many, part, put, red
 from tests.pipelines import run_audit, run_inspection, run_training
 
@@ -56,3 +58,22 @@ def filled(tmp_path_factory, tiny, small):
 def store_folder(filled, tmp_path_factory):
     """A copy for one server, whose tests may change it."""
     return shutil.copytree(filled.root, tmp_path_factory.mktemp("served") / "store")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    expect.set_options(timeout=60_000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(
+            executable_path=servers.program("chromium"), args=["--disable-gpu", "--disable-quic"]
+        )
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(chromium):
+    opened = chromium.new_page(viewport={"width": 1400, "height": 900}, color_scheme="dark")
+    opened.set_default_timeout(90_000)
+    yield opened
+    opened.close()

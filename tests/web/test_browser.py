@@ -9,25 +9,12 @@ from functools import partial
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import servers
 from tests.airflow.harness import BIN, log_in, query, run
 from tests.airflow.test_command_line import as_flags
 from tests.pictures import blue, green, many, put, red
-
-
-@pytest.fixture
-def page():
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=servers.program("chromium"), args=["--disable-gpu", "--disable-quic"]
-        )
-        opened = browser.new_page(viewport={"width": 1400, "height": 900}, color_scheme="dark")
-        opened.set_default_timeout(90_000)
-        yield opened
-        browser.close()
 
 
 @pytest.fixture
