@@ -274,8 +274,6 @@ def test_a_double_click_decides_on_one_image(eddy, name):
     first, second, *_ = eddy.gallery()
     wanted = {path: SUGGESTED[path] if name == "Relabel" else name.lower() for path in SUGGESTED}
     eddy.press("ArrowRight")
-    if name == "Relabel":
-        eddy.field.fill(wanted[first])
 
     eddy.button(name).dblclick()
 
