@@ -8,7 +8,7 @@ import typer
 from lvad_ops.cli import options, terminal
 from lvad_ops.cli.embedded import run_job
 from lvad_ops.cli.home import Home
-from lvad_ops.cli.jobs import AuditJob
+from lvad_ops.cli.jobs import AuditJob, saved_unless_it_fails
 from lvad_ops.folder import Folder, shown, to_url
 from lvad_ops.report import gate_wording, wording
 from lvad_ops.settings import AuditSettings, check_name, default_name
@@ -125,7 +125,7 @@ class AuditResult:
 
 
 def run_audit(home: Home, job: AuditJob) -> AuditResult:
-    with terminal.progress_display() as show:
+    with terminal.progress_display() as show, saved_unless_it_fails(job, home.dags):
         verdict = run_job(home, job, show).step(Verdict)
     report = home.store.step(verdict.report, Report)
     checks = home.store.step(report.results, Checks)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -80,6 +82,22 @@ def save_job(job: Job, dags: Path) -> None:
     folder, stem = Folder.at(dags), f"{job.pipeline}_{job.name}"
     folder.write(f"{stem}.json", job.to_bytes())
     folder.write(f"{stem}.py", _DAG_FILE)
+
+
+@contextmanager
+def saved_unless_it_fails(job: Job, dags: Path) -> Iterator[None]:
+    """A job must be saved to run. If it fails, the one that it replaced comes back."""
+    arguments = dags / f"{job.pipeline}_{job.name}.json"
+    before = arguments.read_bytes() if arguments.exists() else None
+    try:
+        yield
+    except BaseException:
+        if before is None:
+            arguments.with_suffix(".py").unlink(missing_ok=True)
+            arguments.unlink(missing_ok=True)
+        else:
+            Folder.at(dags).write(arguments.name, before)
+        raise
 
 
 def parse_job(data: bytes, where: str) -> Job:

@@ -143,7 +143,7 @@ def accept(
         "arrivals": summary.drift.arrivals if summary.drift else 0,
         "accepted": done.verdict.accepted,
         "number": summary.acceptance and summary.acceptance.decision,
-        "still_flagged": done.still_flagged,
+        "still_flagged": summary.drifted_issues,
         "remaining": remaining,
         **done.checks.facts(opened.folder),
     }
@@ -151,7 +151,7 @@ def accept(
         f"Accepted the audit of {run.name} at {run.started:%Y-%m-%d %H:%M} UTC as the baseline. "
         f"To take that back, run `lvad-ops review undo {facts['number']} --name {run.name}`.",
         f"{summary.clean:,} images are clean: {facts['clean_manifest']}",
-        gate_wording.still_flagged(done.still_flagged, summary.drifted),
+        gate_wording.still_flagged(summary),
         remaining,
     ]
     _conclude(as_json, facts, "\n".join(filter(None, lines)))

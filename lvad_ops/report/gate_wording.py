@@ -52,8 +52,9 @@ def refused_drift(summary: Summary, name: str) -> str | None:
     )
 
 
-def still_flagged(issues: dict[str, int], batch: int) -> str | None:
+def still_flagged(summary: Summary) -> str | None:
     """Which images of an accepted batch are not clean, and why."""
+    issues, batch = summary.drifted_issues, summary.drifted
     if not issues:
         return None
     told = ", ".join(f"{files:,} {wording.issues([issue])}" for issue, files in issues.items())

@@ -14,7 +14,7 @@ from lvad_ops.stages.report import report
 from lvad_ops.stages.results import revise_results
 from lvad_ops.stages.review import last_checks
 from lvad_ops.store.audit import Verdict
-from lvad_ops.store.checks import AUDIT_RESULTS, Checks
+from lvad_ops.store.checks import Checks
 from lvad_ops.store.decisions import Decision, Decisions, Target
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
@@ -24,8 +24,6 @@ from lvad_ops.store.tables import Workspace
 class Accepted:
     checks: Checks
     verdict: Verdict
-    # How many images of the batch stay out of the clean manifest, for each issue that they have.
-    still_flagged: dict[str, int]
 
 
 def accept(store: Store, checks: Checks, by: str) -> Accepted:
@@ -47,7 +45,7 @@ def accept(store: Store, checks: Checks, by: str) -> Accepted:
         Decisions(store, run.name).accept(run.location, _batch(store, checks), by)
     if standing is None or standing.decision is None or verdict.drift_acceptance != standing:
         checks, verdict = _revise(store, checks, verdict)
-    return Accepted(checks, verdict, _still_flagged(store, checks))
+    return Accepted(checks, verdict)
 
 
 def undo(store: Store, name: str, by: str, number: int | None = None) -> Decision:
@@ -98,13 +96,3 @@ def _revise(store: Store, checks: Checks, earlier: Verdict) -> tuple[Checks, Ver
         # The first release did not record its limits, so those that were exceeded stay so.
         changed |= {"limits": None, "over_limits": earlier.over_limits}
     return checks, store.commit(verdict.model_copy(update=changed))
-
-
-def _still_flagged(store: Store, checks: Checks) -> dict[str, int]:
-    with Workspace() as db:
-        rows = db.rows(
-            "SELECT issue: issues[1], files: count(*) FROM results WHERE drifted AND flagged "
-            "GROUP BY issue ORDER BY files DESC, issue",
-            results=db.read(store.folder, checks.results, AUDIT_RESULTS),
-        )
-        return {row["issue"]: row["files"] for row in rows}

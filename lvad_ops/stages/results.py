@@ -101,7 +101,12 @@ def _count_decided(db: Workspace, results: Relation) -> dict[str, Any]:
         "FROM results",
         results=results,
     )
-    return counts
+    issues = db.rows(
+        "SELECT issue: issues[1], files: count(*) FROM results WHERE drifted AND flagged "
+        "GROUP BY issue ORDER BY files DESC, issue",
+        results=results,
+    )
+    return {**counts, "drifted_issues": {row["issue"]: row["files"] for row in issues}}
 
 
 def _classes(db: Workspace, results: Relation, fit: Fit) -> list[ClassSummary]:

@@ -96,6 +96,8 @@ class Summary(Counts):
     held_back: int = 0
     # Images of the batch that was refused for drift.
     drifted: int = 0
+    # Of those, how many are flagged, by their first issue.
+    drifted_issues: dict[str, int] = {}
     loss: Loss | None = None
     # Unreadable files that an earlier acceptance has waived.
     waived_unreadable: int = 0

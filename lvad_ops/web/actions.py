@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends
+from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field
 
 from lvad_ops.errors import InputError
@@ -13,6 +13,7 @@ from lvad_ops.store.decisions import Action, Decisions, Target
 from lvad_ops.store.models import Models
 from lvad_ops.web.access import StoreDep, VisitorDep, not_found
 from lvad_ops.web.overviews import known_name, run_of_version, visible_versions
+from lvad_ops.web.rendering import Links
 from lvad_ops.web.runs import RUN, ChecksDep, OutcomeDep, TilesDep
 
 router = APIRouter()
@@ -84,8 +85,13 @@ def decide(
 
 
 @router.post(RUN + "/accept", dependencies=[Depends(editable_run), Depends(editable_data_set)])
-def accept(checks: ChecksDep, store: StoreDep, visitor: VisitorDep) -> dict[str, Any]:
-    return {"accepted": accepting.accept(store, checks, visitor.name).verdict.accepted}
+def accept(
+    request: Request, checks: ChecksDep, store: StoreDep, visitor: VisitorDep
+) -> dict[str, Any]:
+    """`next` is the request to Airflow that repeats the gate's task, and so updates the asset."""
+    verdict = accepting.accept(store, checks, visitor.name).verdict
+    repeat = Links(request).clear_gate(store.run_of(checks), verdict) if verdict.accepted else None
+    return {"accepted": verdict.accepted, "next": repeat}
 
 
 @router.post(RUN + "/reject", dependencies=[Depends(editable_run), Depends(editable_data_set)])

@@ -86,7 +86,10 @@ function wirePostButton(button) {
     }
     // The lock lasts until the reload, as the page is out of date from here on.
     lockAll(true);
-    if (await post(button.dataset.post, JSON.parse(button.dataset.body))) return location.reload();
+    const answer = await post(button.dataset.post, JSON.parse(button.dataset.body));
+    // Only Airflow's own API can clear a task. If that fails, the reloaded page says what remains.
+    if (answer?.next) await post(answer.next.url, answer.next.body);
+    if (answer) return location.reload();
     lockAll(false);
     rest();
   });

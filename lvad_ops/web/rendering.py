@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
 from lvad_ops.report import pages
+from lvad_ops.store.audit import Verdict
 from lvad_ops.store.records import Run
 
 _templates = pages.templates.overlay(
@@ -28,6 +29,20 @@ class Links:
     def run(self, run: Run, **query: Any) -> str:
         given = urlencode({key: value for key, value in query.items() if value})
         return f"{self.root}/{run.location}{'?' if given else ''}{given}"
+
+    def clear_gate(self, run: Run, verdict: Verdict) -> dict[str, Any] | None:
+        """The `url` and `body` of the request that makes Airflow repeat a run's gate task."""
+        if verdict.task is None:
+            return None
+        airflow, dag = self.root.rpartition("/")[0], quote(run.origin.dag_id, safe="")
+        body = {
+            "dag_run_id": run.origin.run_id,
+            "task_ids": [verdict.task],
+            "include_downstream": True,
+            "only_failed": False,
+            "dry_run": False,
+        }
+        return {"url": f"{airflow}/api/v2/dags/{dag}/clearTaskInstances", "body": body}
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

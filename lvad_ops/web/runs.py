@@ -124,6 +124,7 @@ def run_page(
         pruned=False,
         deleted=False,
         labels=tiles.gallery.labels(),
+        new_labels=tiles.new_labels(),
         chosen={"view": view, "label": label, "new": new},
         in_groups=view in COPY_ISSUES,
         counts=counts,

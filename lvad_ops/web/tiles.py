@@ -14,7 +14,7 @@ from lvad_ops.report.drawing import heat_overlay
 from lvad_ops.stages.file_decisions import DecisionIndex
 from lvad_ops.store.audit import Fit, Report
 from lvad_ops.store.checks import Checks
-from lvad_ops.store.decisions import Decisions
+from lvad_ops.store.decisions import Decision, Decisions, standing_in
 from lvad_ops.store.features import FeatureCache
 from lvad_ops.store.gallery import Gallery, Tile
 from lvad_ops.store.inspection import Inspection, ScoreCache
@@ -60,8 +60,7 @@ class Tiles:
 
     def reviewed(self, numbers: range) -> list[Tile]:
         tiles = self.shown(numbers)
-        if isinstance(self.results, Checks):
-            self._add_decisions(tiles, self.results)
+        self._add_decisions(tiles)
         return tiles
 
     def preview(self, tile: Tile) -> bytes | None:
@@ -86,11 +85,27 @@ class Tiles:
         for tile, thumbnail in zip(tiles, cache.column("thumbnail", tiles), strict=True):
             tile["thumbnail"] = thumbnail
 
-    def _add_decisions(self, tiles: list[Tile], checks: Checks) -> None:
+    def new_labels(self) -> list[str]:
+        """The classes that reviewers have named since the results were written."""
+        return [d.label for d in standing_in(self._decisions_since) if d.label]
+
+    @cached_property
+    def _decisions_since(self) -> list[Decision]:
+        if not isinstance(self.results, Checks):
+            return []
+        seen = self.scan.decisions if self.results.decisions is None else self.results.decisions
+        return Decisions(self.store, self.run.name).history(after=seen)
+
+    def _add_decisions(self, tiles: list[Tile]) -> None:
         """Set `since` to the decision that stands on each, of those made after the results."""
-        seen = self.scan.decisions if checks.decisions is None else checks.decisions
-        index = DecisionIndex(Decisions(self.store, self.run.name).history(after=seen))
+        history = self._decisions_since
+        # The results hold the earlier decisions, unless one of those has been undone since.
+        is_outdated = any(d.undoes and d.undoes < history[0].number for d in history)
+        index = DecisionIndex(
+            Decisions(self.store, self.run.name).history() if is_outdated else history
+        )
         for tile in tiles:
             files = {**index.files_seen(tile["content_id"]), tile["path"]: tile["source_label"]}
-            states = index.resolve(tile["content_id"], files)
-            tile["since"] = states[tile["path"]].last
+            tile["since"] = index.resolve(tile["content_id"], files)[tile["path"]].last
+            if is_outdated:
+                tile["decision"] = None

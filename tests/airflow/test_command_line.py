@@ -107,6 +107,18 @@ def test_an_interrupted_command_leaves_no_run_that_blocks_its_dag(audit, home, t
     assert query(home / "embedded-airflow", state, "lvad_audit_cut") == [("failed", 0)]
 
 
+def test_a_command_that_fails_changes_no_settings_that_training_obeys(audit, home, small, tmp_path):
+    good = put(tmp_path / "good", many("", part, 20) | {"odd.png": blue(0)})
+    train = (BIN / "lvad-ops", "train", good, "--name", "strict", "--home", home, *as_flags(small))
+    assert run(*train, "--weights", tmp_path / "typo.safetensors").returncode == 1
+    assert run(*train).returncode == 0
+    assert audit(good, "--name", "strict", "--max-flagged-share", "0").returncode == 3
+
+    assert audit(tmp_path / "typo", "--name", "strict").returncode == 1
+
+    assert run(*train).returncode == 3
+
+
 def test_a_missing_folder_is_one_clear_error(audit, home, tmp_path):
     done = audit(tmp_path / "nowhere", "--json")
 

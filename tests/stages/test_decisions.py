@@ -10,7 +10,7 @@ from lvad_ops.folder import Folder
 from lvad_ops.stages import review
 from lvad_ops.stages.select import selected
 from lvad_ops.store.decisions import Decisions, Target
-from tests.pictures import blue, many, part, put, red
+from tests.pictures import blue, many, part, put, red, scene
 from tests.pipelines import ORIGIN
 
 
@@ -216,3 +216,52 @@ def test_a_source_that_was_mistyped_once_is_no_data_set_to_choose_from(audit, st
     store.start_run("typo", "audit", ORIGIN)
 
     assert _choose(store, None) == "set"
+
+
+def test_keeping_one_of_several_identical_files_makes_that_one_clean(audit, source, decide, clean):
+    same = dict.fromkeys(["train/a/x.png", "train/a/y.png", "test/a/z.png"], red(77))
+    audit(put(source, many("train/a/", red, 15) | same))
+
+    decide("keep", "train/a/x.png")
+
+    assert clean().keys() & same.keys() == {"train/a/x.png"}
+    decide("remove", "train/a/y.png")
+    decisions = audit(source).column("decision")
+    assert [decisions[path] for path in same] == ["keep", "remove", None]
+    assert clean().keys() & same.keys() == {"train/a/x.png"}
+    decide("keep", "test/a/z.png")
+    assert clean().keys() & same.keys() == {"train/a/x.png", "test/a/z.png"}
+
+
+def test_relabelling_spares_an_identical_file_in_another_class(audit, source, decide, clean):
+    twins = {"red/x.png": blue(3), "red/y.png": blue(3)}
+    audit(put(source, many("red/", red, 15) | many("blue/", blue, 15) | twins))
+
+    decide("relabel", "red/x.png", label="navy")
+
+    labels = audit(source).column("label")
+    assert [labels[path] for path in ("blue/003.png", *twins)] == ["blue", "navy", "navy"]
+    assert "blue/003.png" not in clean()
+
+
+def test_removing_the_kept_file_of_near_copies_leaves_one_of_the_rest(audit, source, decide, clean):
+    small = scene(0).resize((120, 90))
+    audit(put(source, many("", scene, 15) | {"a.png": small, "b.png": small}))
+
+    decide("remove", "000.png")
+
+    assert clean().keys() & {"000.png", "a.png", "b.png"} == {"a.png"}
+
+
+@pytest.mark.parametrize("lost", [1, 3])
+def test_a_lost_record_is_named(audit, store, source, decide, lost):
+    audit(put(source, many("", red, 9)))
+    for number in range(3):
+        decide("keep", f"00{number}.png")
+    audit(source)
+    record = Path(store.folder.full(f"datasets/set/decisions/{lost:09}.json"))
+    record.unlink()
+
+    for attempt in (lambda: decide("keep", "005.png"), lambda: audit(source)):
+        with pytest.raises(InputError, match=f"The record {record} is missing"):
+            attempt()

@@ -226,9 +226,9 @@ def test_a_drifted_batch_can_be_removed_or_accepted(editor, filled):
     post(editor, "datasets/photos/undo", **removal).raise_for_status()
     assert "Accept the batch" in get(editor, filled.drifted)
 
-    assert post(editor, f"{filled.drifted}/accept").json() == {"accepted": True}
+    assert post(editor, f"{filled.drifted}/accept").json()["accepted"]
 
-    assert "eddy accepted the drift" in get(editor, filled.drifted)
+    assert "eddy accepted this audit" in get(editor, filled.drifted)
     assert post(editor, f"{filled.first}/accept").status_code == 409
 
 
