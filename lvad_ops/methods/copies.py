@@ -2,6 +2,9 @@
 
 No fixed distance can: two bottles on a line differ less than a small photo and its copy do. So a
 copy must also be much nearer than the photos that come next.
+
+A burst of copies, as from a stuck camera, fills its members' lists of neighbours and hides what
+comes next. So bursts are judged as a whole first, and then count as one image each.
 """
 
 from __future__ import annotations
@@ -20,7 +23,7 @@ SIDE = 32
 _COLOUR_SIDE = 8
 SIGNATURE_BYTES = SIDE**2 + 2 * _COLOUR_SIDE**2
 
-# Differences are root-mean-square, in levels of 255. One image can have this many altered copies.
+# Differences are root-mean-square, in levels of 255. An image is compared with this many others.
 NEIGHBOURS = 40
 # Re-saving a large photo changes it by less than this,
 RESAVED = 1.0
@@ -31,14 +34,21 @@ SHARE_OF_DETAIL = 0.06
 TINY_SIDE = 20
 # and count only if the next photo differs this many times as much.
 GAP = 3.0
+# An image with this many neighbours near enough to be copies may be part of a burst.
+BURST = NEIGHBOURS // 2
+# Block means keep under this share of the energy of noise, and more of a change in pose or light.
+NOISE_IN_BLOCK_MEANS = 0.2
 
 _KEY_SIDE = 8
 _EXACT_SEARCH_UP_TO = 20_000
 _PROBES = 4
 _BATCH_ROWS = 8192
+_MEDIAN_SAMPLE = 256
 
 Signatures = NDArray[np.uint8]  # (n, SIGNATURE_BYTES)
 Numbers = NDArray[np.int64]
+Differences = NDArray[np.float32]
+Mask = NDArray[np.bool_]
 
 
 def signature(small: Image.Image) -> bytes:
@@ -50,15 +60,16 @@ def signature(small: Image.Image) -> bytes:
 def group_copies(signatures: Signatures, short_sides: NDArray[np.integer]) -> Numbers:
     """For each image, the number of its group's first image, which may be its own.
 
-    Every member is a copy of that first one, so a chain of small changes makes no group. Put the
-    best originals first.
+    Every member is a copy of that first one, or in a burst of its median frame, so a chain of small
+    changes makes no group. Put the best originals first.
     """
     first = np.arange(len(signatures))
-    alike: dict[int, Numbers] = {}
     distinct = _distinct(signatures, first)
-    for number, neighbours in _candidates(signatures, short_sides, distinct):
-        if len(copies := _copies_among(signatures, short_sides, number, neighbours)):
-            alike[number] = copies
+    alike, crowded = _compare(signatures, short_sides, distinct)
+    if crowded and (bursts := list(_bursts(signatures, short_sides, distinct, crowded))):
+        for burst in bursts:
+            first[burst] = burst.min()
+        alike, _ = _compare(signatures, short_sides, distinct[first[distinct] == distinct])
 
     taken: set[int] = set()
     for number, copies in alike.items():
@@ -66,7 +77,8 @@ def group_copies(signatures: Signatures, short_sides: NDArray[np.integer]) -> Nu
             members = [other for other in copies.tolist() if other not in taken]
             first[members] = number
             taken.update([number, *members] if members else ())
-    return first[first]
+    # An equal signature may point at a member of a burst, whose first may have joined a group.
+    return first[first[first]]
 
 
 def _distinct(signatures: Signatures, first: Numbers) -> Numbers:
@@ -77,51 +89,179 @@ def _distinct(signatures: Signatures, first: Numbers) -> Numbers:
     return np.fromiter(seen.values(), np.int64)
 
 
+def _compare(
+    signatures: Signatures, short_sides: NDArray[np.integer], numbers: Numbers
+) -> tuple[dict[int, Numbers], dict[int, Numbers]]:
+    """Each image's copies, and the near neighbours of each image that may be part of a burst."""
+    alike, crowded = {}, {}
+    for number, neighbours in _candidates(signatures, short_sides, numbers):
+        differences, near = _measure(
+            signatures, short_sides, signatures[number], short_sides[number], neighbours
+        )
+        # A handful of photos says nothing of how much different parts differ.
+        farthest = differences.max() if len(neighbours) >= MIN_TO_JUDGE else np.inf
+        is_copy = _resaved(differences, farthest) | _before_a_gap(differences, near)
+        if is_copy.any():
+            alike[number] = neighbours[is_copy]
+        if near.sum() >= BURST:
+            crowded[number] = neighbours[near]
+    return alike, crowded
+
+
+def _bursts(
+    signatures: Signatures,
+    short_sides: NDArray[np.integer],
+    numbers: Numbers,
+    crowded: dict[int, Numbers],
+) -> Iterator[Numbers]:
+    """The members of each burst. No image is in two."""
+    clusters, around = _dense_clusters(signatures, short_sides, numbers, crowded)
+    taken = np.zeros(len(signatures), bool)
+    # Largest first, and each once, so that a large cluster is not read again for each small one.
+    for leader in sorted(clusters, key=lambda leader: -len(clusters[leader])):
+        cluster = clusters.pop(leader)
+        if not taken[leader]:
+            burst = _burst_around(signatures, short_sides, cluster, around[leader], clusters)
+            if len(burst := burst[~taken[burst]]):
+                taken[burst] = True
+                yield burst
+
+
+def _dense_clusters(
+    signatures: Signatures,
+    short_sides: NDArray[np.integer],
+    numbers: Numbers,
+    crowded: dict[int, Numbers],
+) -> tuple[dict[int, Numbers], dict[int, Numbers]]:
+    """Link crowded images to their near neighbours, until none is crowded.
+
+    Returns each cluster's members, and its neighbours when every cluster counts as one image. Both
+    are keyed by the cluster's first image, its leader.
+    """
+    # Imported here, as every process that decodes an image imports this module.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    leader_of = np.arange(len(signatures))
+    around: dict[int, Numbers] = {}
+    # Frames of one JPEG quality may link only to each other, and meet the rest in a later round.
+    while crowded:
+        starts = np.repeat(list(crowded), [len(near) for near in crowded.values()])
+        ends = np.concatenate(list(crowded.values()))
+        links = coo_array((np.ones(len(ends), bool), (starts, ends)), shape=(len(leader_of),) * 2)
+        _, component = connected_components(links, directed=False)
+        leader_of = np.unique(component, return_index=True)[1][component[leader_of]]
+        leaders = np.flatnonzero(np.bincount(leader_of) > 1)
+        remaining = numbers[leader_of[numbers] == numbers]
+        around, crowded = {}, {}
+        for batch, found, _ in _search(signatures, remaining, leaders):
+            for leader, row in zip(batch.tolist(), found, strict=True):
+                around[leader] = others = row[row >= 0]
+                _, near = _measure(
+                    signatures, short_sides, signatures[leader], short_sides[leader], others
+                )
+                if near.sum() >= BURST:
+                    crowded[leader] = others[near]
+    order = leader_of.argsort(kind="stable")
+    bounds = np.searchsorted(leader_of[order], [(leader, leader + 1) for leader in around])
+    return {int(order[start]): order[start:end] for start, end in bounds}, around
+
+
+def _burst_around(
+    signatures: Signatures,
+    short_sides: NDArray[np.integer],
+    cluster: Numbers,
+    neighbours: Numbers,
+    other_clusters: dict[int, Numbers],
+) -> Numbers:
+    """The copies of a cluster's median frame; none if the cluster may be of different parts."""
+    sample = cluster[:: -(-len(cluster) // _MEDIAN_SAMPLE)]
+    median, side = np.median(signatures[sample], axis=0), short_sides[cluster].max()
+    outside, near = _measure(signatures, short_sides, median, side, neighbours)
+    nearby = [other_clusters[n][1:] for n in neighbours[near].tolist() if n in other_clusters]
+    candidates = np.concatenate([cluster, neighbours, *nearby])
+    differences, near = _measure(signatures, short_sides, median, side, candidates)
+
+    is_copy = _resaved(differences, outside.max(initial=0))
+    # Small pictures of different parts can be as near as coarse copies are.
+    if differences[: len(cluster)].mean() < RESAVED or _varies_by_noise(signatures, sample):
+        is_copy |= _before_a_gap(differences, near)
+    # Of a slow fade, only the middle is near the median.
+    is_compact = is_copy[: len(cluster)].mean() > 0.5
+    # Parts in a precise fixture differ by noise alone, and a few stray photos do not change that.
+    has_contrast = np.isin(neighbours, candidates[~is_copy]).sum() >= MIN_TO_JUDGE
+    return np.asarray(candidates[is_copy & is_compact & has_contrast])
+
+
+def _varies_by_noise(signatures: Signatures, numbers: Numbers) -> bool:
+    in_block_means = _keys(signatures, numbers).var(axis=0).sum()
+    return bool(in_block_means < NOISE_IN_BLOCK_MEANS * signatures[numbers].var(axis=0).mean())
+
+
 def _candidates(
     signatures: Signatures, short_sides: NDArray[np.integer], numbers: Numbers
 ) -> Iterator[tuple[int, Numbers]]:
     """Each image that may have a copy, with its nearest others."""
+    for batch, found, distances in _search(signatures, numbers, numbers):
+        sides = np.minimum(short_sides[found], short_sides[batch, None])
+        limits = _limits(_detail(signatures[batch])[:, None], sides)
+        # Keys are averages, so they never differ by more than their signatures do.
+        for row in np.flatnonzero(((found >= 0) & (distances < limits)).any(axis=1)):
+            yield int(batch[row]), found[row, found[row] >= 0]
+
+
+def _search(
+    signatures: Signatures, numbers: Numbers, queries: Numbers
+) -> Iterator[tuple[Numbers, Numbers, NDArray[np.float32]]]:
+    """Batches of queries, with their nearest others among `numbers` and those keys' distances.
+
+    A place that holds no neighbour is -1.
+    """
     # Imported here, as every process that decodes an image imports this module.
     import faiss
 
-    batches = np.array_split(numbers, -(-len(numbers) // _BATCH_ROWS) or 1)
     index: faiss.Index = faiss.IndexFlatL2(_KEY_SIDE**2)
     if len(numbers) > _EXACT_SEARCH_UP_TO:
         cells = 4 * math.isqrt(len(numbers))
         index = faiss.index_factory(_KEY_SIDE**2, f"IVF{cells},Flat")
         index.train(_keys(signatures, numbers[:: max(1, len(numbers) // (40 * cells))]))
         faiss.extract_index_ivf(index).nprobe = _PROBES
-    for batch in batches:
+    for batch in _batches(numbers):
         index.add(_keys(signatures, batch))
-    for batch in batches:
+    for batch in _batches(queries):
         squared, found = index.search(_keys(signatures, batch), NEIGHBOURS + 1)
-        sides = np.where(found < 0, np.inf, short_sides[numbers[found]])
-        limits = _limits(
-            _detail(signatures[batch])[:, None], np.minimum(sides, short_sides[batch, None])
-        )
         others = (found >= 0) & (numbers[found] != batch[:, None])
-        # Keys are averages, so they never differ by more than their signatures do.
-        for row in np.flatnonzero((others & (np.sqrt(squared.clip(0)) < limits)).any(axis=1)):
-            yield int(batch[row]), numbers[found[row, others[row]]]
+        yield batch, np.where(others, numbers[found], -1), np.sqrt(squared.clip(0))
 
 
-def _copies_among(
-    signatures: Signatures, short_sides: NDArray[np.integer], number: int, neighbours: Numbers
-) -> Numbers:
-    own = signatures[number]
-    change = signatures[neighbours].astype(np.float32) - own
-    differences = np.sqrt(np.einsum("ij,ij->i", change, change) / SIGNATURE_BYTES)
+def _batches(numbers: Numbers) -> list[Numbers]:
+    return np.array_split(numbers, -(-len(numbers) // _BATCH_ROWS) or 1)
+
+
+def _measure(
+    signatures: Signatures,
+    short_sides: NDArray[np.integer],
+    own: NDArray[np.number],
+    own_side: int,
+    others: Numbers,
+) -> tuple[Differences, Mask]:
+    """How much each of `others` differs from `own`, and whether a copy could differ that much."""
+    changes = (np.subtract(signatures[batch], own, dtype=np.float32) for batch in _batches(others))
+    squares = np.concatenate([np.einsum("ij,ij->i", change, change) for change in changes])
+    differences = np.sqrt(squares / SIGNATURE_BYTES)
+    limits = _limits(_detail(own[None]), np.minimum(short_sides[others], own_side))
+    return differences, differences < limits
+
+
+def _resaved(differences: Differences, farthest: float) -> Mask:
+    return differences < min(RESAVED, SHARE_OF_FARTHEST * farthest)
+
+
+def _before_a_gap(differences: Differences, near: Mask) -> Mask:
     order = differences.argsort(kind="stable")
-    neighbours, differences = neighbours[order], differences[order]
-
-    # A handful of photos says nothing of how much different parts differ.
-    farthest = differences[-1] if len(neighbours) >= MIN_TO_JUDGE else np.inf
-    resaved = differences < min(RESAVED, SHARE_OF_FARTHEST * farthest)
-    limits = _limits(_detail(own[None]), np.minimum(short_sides[neighbours], short_sides[number]))
-    near = differences < limits
-    gaps = np.flatnonzero(near[:-1] & (differences[1:] > GAP * differences[:-1]))
-    before_a_gap = np.arange(len(neighbours)) <= gaps.max(initial=-1)
-    return np.asarray(neighbours[resaved | (near & before_a_gap)])
+    rising = differences[order]
+    gaps = near[order[:-1]] & (rising[1:] > GAP * rising[:-1])
+    return np.asarray(near & (differences <= rising[:-1][gaps].max(initial=-1)))
 
 
 def _limits(detail: NDArray[np.floating], short_sides: NDArray[np.number]) -> NDArray[np.floating]:
@@ -129,11 +269,11 @@ def _limits(detail: NDArray[np.floating], short_sides: NDArray[np.number]) -> ND
     return np.asarray(np.maximum(RESAVED, share * detail))
 
 
-def _luma(signatures: Signatures) -> NDArray[np.float32]:
+def _luma(signatures: NDArray[np.number]) -> NDArray[np.float32]:
     return signatures[:, : SIDE**2].reshape(-1, SIDE, SIDE).astype(np.float32)
 
 
-def _detail(signatures: Signatures) -> NDArray[np.float32]:
+def _detail(signatures: NDArray[np.number]) -> NDArray[np.float32]:
     """How much neighbouring pixels differ."""
     steps = (np.square(np.diff(_luma(signatures), axis=axis)).mean(axis=(1, 2)) for axis in (1, 2))
     return np.asarray(np.sqrt(sum(steps)))

@@ -3,6 +3,7 @@
 import csv
 import io
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
@@ -69,6 +70,22 @@ def test_resaved_copies_of_a_stranger_do_not_vouch_for_each_other(audit, source)
 
     assert result.having("outlier") == set(saved)
     assert len(result.having("near_duplicate")) == 19
+
+
+def test_a_stuck_camera_gets_its_frames_flagged_and_not_the_other_photos(audit, source):
+    alone = audit(put(source, many("", scene, 100)))
+    pixels, rng = np.asarray(scene(4)), np.random.default_rng(0)
+    shots = ((pixels + rng.normal(0, 3, pixels.shape)).clip(0, 255) for _ in range(200))
+    frames = {
+        f"stuck{n}.jpg": encoded(Image.fromarray(shot.astype("u1")), "JPEG", quality=75 + n % 20)
+        for n, shot in enumerate(shots)
+    }
+
+    result = audit(put(source, frames))
+
+    assert result.having("near_duplicate") == set(frames)
+    assert len({result.rows[path]["duplicate_group"] for path in ["004.png", *frames]}) == 1
+    assert len(result.flagged - set(frames) - alone.flagged) <= 2
 
 
 def test_a_bad_picture_gets_the_one_issue_that_explains_it(audit, source):
