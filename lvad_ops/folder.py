@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import errno
 import os
+import posixpath
 import re
 import tempfile
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -30,6 +31,7 @@ _CREDENTIALS = re.compile(r"://[^/:@]*:(?![0-9]+/)[^@]*@|\?.*=")
 _ATTEMPTS = 3
 # Answers about one path, as opposed to faults of the storage.
 _ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
+_WRITE_REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def to_url(location: str | os.PathLike[str]) -> str:
@@ -180,15 +182,19 @@ class Folder:
 
     def delete(self, path: str) -> None:
         """A missing file is no error."""
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), self._changing(path):
             self.retried(self.fs.rm_file, self.full(path))
+
+    def require_writable(self, path: str = "") -> None:
+        """Fail before any work is done if files cannot be made and deleted in the folder `path`."""
+        probe = posixpath.join(path, _draft_name())
+        self.write(probe, b"")
+        self.delete(probe)
 
     def retried(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
         """Call a storage operation, again after a fault, and raise `Unavailable` if it lasts."""
         retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(
-                lambda e: isinstance(e, Exception) and not isinstance(e, (*_ANSWERS, MemoryError))
-            ),
+            retry=tenacity.retry_if_exception(_may_be_transient),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
             wait=tenacity.wait_exponential(multiplier=0.25),
         )
@@ -218,17 +224,52 @@ class Folder:
     @contextmanager
     def _beside(self, path: str, publish: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
         target = Path(self.full(path))
-        draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+        draft = target.with_name(_draft_name())
         try:
             with _room_on(str(self)):
-                target.parent.mkdir(parents=True, exist_ok=True)
-                with draft.open("wb") as file:
+                with self._changing(path):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    file = draft.open("wb")
+                with file:
+                    # The caller may be refused some other file, which is no fault of this folder.
                     yield file
-                    file.flush()
-                    os.fsync(file.fileno())
-                publish(draft, target)
+                    with self._changing(path):
+                        file.flush()
+                        os.fsync(file.fileno())
+                with self._changing(path):
+                    publish(draft, target)
         finally:
-            draft.unlink(missing_ok=True)
+            # A read-only disk refuses this even for a missing file, which would hide the cause.
+            with suppress(OSError):
+                draft.unlink()
+
+    def _changing(self, path: str) -> AbstractContextManager[None]:
+        return explaining_read_only(self.locate(path).rpartition("/")[0])
+
+
+@contextmanager
+def explaining_read_only(place: str) -> Iterator[None]:
+    """Turn the system's refusal to change `place` into an error that no task retries."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _WRITE_REFUSED:
+            raise
+        raise InputError(
+            f"Cannot write to {printable(place)}: {os.strerror(error.errno)}. Check that this "
+            "user may write there, and that the disk is not mounted read-only."
+        ) from error
+
+
+def _may_be_transient(error: BaseException) -> bool:
+    if isinstance(error, OSError) and error.errno == errno.EROFS:
+        return False
+    return isinstance(error, Exception) and not isinstance(error, (*_ANSWERS, MemoryError))
+
+
+def _draft_name() -> str:
+    """Pruning deletes the files of this form that a killed writer leaves."""
+    return f".{uuid.uuid4().hex}.tmp"
 
 
 @contextmanager

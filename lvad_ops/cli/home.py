@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import importlib.metadata
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from lvad_ops.errors import InputError
-from lvad_ops.folder import OUTPUT_MARKER, Folder
+from lvad_ops.folder import OUTPUT_MARKER, Folder, explaining_read_only
 from lvad_ops.store.store import Store
 
 
@@ -25,12 +26,14 @@ class Home:
                 f"{' '.join(sorted(special))}. Choose another folder with --home."
             )
         try:
-            # These hold Airflow's keys, and thumbnails of images that may be private.
-            for folder in (home.airflow, home.root / "store"):
-                folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (home.airflow / OUTPUT_MARKER).touch()
-            home.dags.mkdir(exist_ok=True)
-            home.logs.mkdir(parents=True, exist_ok=True)
+            with explaining_read_only(str(home.root)):
+                # These hold Airflow's keys, and thumbnails of images that may be private.
+                for folder in (home.airflow, home.root / "store"):
+                    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+                (home.airflow / OUTPUT_MARKER).touch()
+                home.dags.mkdir(exist_ok=True)
+                home.logs.mkdir(parents=True, exist_ok=True)
+            home._require_writable()
         except OSError as error:
             raise InputError(f"Cannot use {home.root} as the home: {error.strerror}.") from error
         return home
@@ -74,3 +77,11 @@ class Home:
             "AIRFLOW__LOGGING__COLORED_CONSOLE_LOG": "False",
             "AIRFLOW__LVAD_OPS__STORE": self.store.folder.url,
         }
+
+    def _require_writable(self) -> None:
+        """The embedded Airflow would fail later, and explain it only in its log."""
+        for folder in (self.airflow, self.dags, self.logs, self.root / "store"):
+            Folder.at(folder).require_writable()
+        for file in (self.command_lock, self.airflow / "airflow.db"):
+            with suppress(FileNotFoundError), explaining_read_only(str(file)):
+                file.open("r+b").close()

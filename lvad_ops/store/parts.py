@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
-from lvad_ops.errors import Unavailable
+from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace, to_batches, write_batches
 from lvad_ops.walking import File, walk
@@ -151,7 +151,9 @@ class PartCache:
             return _parse(whole, columns, group)
         except _UNPARSED as error:
             log.warning("Deleting the damaged cache file %s: %s", path, error)
-            self._folder.delete(path)
+            # A reader of a read-only store goes on without the part too.
+            with suppress(InputError):
+                self._folder.delete(path)
             raise DamagedPart(part) from error
 
     def _path(self, part: str) -> str:

@@ -40,6 +40,7 @@ class Deleted:
 
 def prune(store: Store, settings: RetentionSettings) -> Deleted:
     _require(store)
+    store.folder.require_writable("runs")
     Progress("Pruning the store")
     sweeper, whole_runs, problems = Sweeper(store.folder), 0, []
     with Workspace() as db:
