@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from lvad_ops.operators.base import Output, StageOperator
+from lvad_ops.operators.base import Output, StageOperator, origin_of
 from lvad_ops.operators.connections import configured
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.store.store import Store
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class PruneStoreOperator(StageOperator):
-    """Prunes the whole store, unless that has been done today.
+    """Prunes the whole store, unless that has been done today or another task is doing it.
 
     A store may serve many teams' DAGs, so the settings are Airflow's, under `[lvad_ops]`.
     """
@@ -23,4 +23,6 @@ class PruneStoreOperator(StageOperator):
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.stages.retention.prune import prune_daily
 
-        return asdict(prune_daily(store, configured(RetentionSettings)))
+        origin = origin_of(context)
+        task = f"{origin.dag_id} {origin.run_id} {self.task_id}"
+        return asdict(prune_daily(store, configured(RetentionSettings), task))

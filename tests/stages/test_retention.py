@@ -1,17 +1,21 @@
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import pyarrow.parquet as pq
 import pytest
 
-from lvad_ops.errors import InputError
+from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.folder import Folder
+from lvad_ops.operators import PruneStoreOperator
 from lvad_ops.settings import AuditSettings, RetentionSettings
 from lvad_ops.stages import review
 from lvad_ops.stages.promote import promote
 from lvad_ops.stages.retention import caches
-from lvad_ops.stages.retention.prune import prune, prune_daily
+from lvad_ops.stages.retention.prune import daily_settings, prune, prune_daily
 from lvad_ops.store import decisions
 from lvad_ops.store.audit import Fit, Plan, Report, Scores
 from lvad_ops.store.checkpoints import StoredCheckpoints
@@ -265,3 +269,78 @@ def test_the_command_follows_airflows_setting_and_goes_on_past_a_damaged_name(
     assert "audit runs of broken" in json.loads(done.stdout)["problems"][0]
     assert len(files(store, "runs/set/**/gallery/0.parquet")) == 2
     assert len(files(store, "cache/lvad/*")) == 1
+
+
+@pytest.fixture
+def littered(store):
+    """A store with one file to prune."""
+    store.start_run("set", "audit", stages.ORIGIN)
+    StoredCheckpoints(store, "abandoned").save(1, b"state")
+    let_pass(store, 4)
+    return store
+
+
+def prune_task(store, run_id):
+    """Returns the number of files that the task deleted."""
+    task = PruneStoreOperator(task_id="prune", store=store.folder.root)
+    return task.execute({"ti": SimpleNamespace(dag_id="dag", run_id=run_id)})["files"]
+
+
+def crash(store, monkeypatch, killed):
+    def fail(*_):
+        if killed:
+            # A killed process writes nothing more.
+            patch.setattr(Folder, "create", lambda *_: False)
+        raise Unavailable("The pruning stops here.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("lvad_ops.stages.retention.prune.prune_caches", fail)
+        with pytest.raises(Unavailable):
+            prune_task(store, "crashed")
+
+
+@pytest.mark.parametrize("killed", [False, True])
+def test_the_retry_of_a_crashed_task_prunes(littered, monkeypatch, killed):
+    for _ in range(2):
+        crash(littered, monkeypatch, killed)
+
+    assert prune_task(littered, "crashed") == 1
+
+
+def test_another_task_takes_over_from_a_failed_one_at_once(littered, monkeypatch):
+    crash(littered, monkeypatch, killed=False)
+
+    assert prune_task(littered, "other") == 1
+
+
+def test_another_task_takes_over_from_a_silent_one_when_its_lease_ends(littered, monkeypatch):
+    crash(littered, monkeypatch, killed=True)
+
+    assert prune_task(littered, "other") == 0
+    let_pass(littered, 0.1)
+    assert prune_task(littered, "other") == 1
+
+
+def test_of_many_tasks_at_once_one_prunes(littered, monkeypatch):
+    prunings = []
+    monkeypatch.setattr(
+        "lvad_ops.stages.retention.prune.prune_caches", lambda *_: prunings.append(1)
+    )
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda n: prune_daily(littered, ONE_WHOLE, f"task {n}"), range(12)))
+    prune_daily(littered, ONE_WHOLE, "task 0")
+
+    assert len(prunings) == 1
+
+
+@pytest.mark.parametrize("day", ["2020-01-01", "today"])
+def test_a_claim_from_before_days_were_marked_done_is_read_and_superseded(littered, day):
+    day = day.replace("today", datetime.now(UTC).date().isoformat())
+    littered.folder.write(f"cache/pruned/{day}", b"5 20200101T000000.000000Z-0123abcd")
+    let_pass(littered, 0.1)
+
+    assert daily_settings(littered).keep_whole_runs == 5
+    assert prune_daily(littered, ONE_WHOLE).files == 1
+    assert daily_settings(littered).keep_whole_runs == 1
+    assert not littered.folder.exists("cache/pruned/2020-01-01")

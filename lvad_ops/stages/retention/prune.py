@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import product
 from typing import get_args
 
@@ -14,18 +13,16 @@ from lvad_ops.errors import InputError
 from lvad_ops.progress import Progress
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.stages.retention.caches import CacheNeeds, prune_caches
+from lvad_ops.stages.retention.daily import claim_today, last_keep_whole_runs
 from lvad_ops.stages.retention.runs import thin_runs
 from lvad_ops.stages.retention.sweeper import Sweeper, is_draft
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.records import Pipeline
-from lvad_ops.store.store import Store, new_attempt
+from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 from lvad_ops.walking import walk
 
 log = logging.getLogger(__name__)
-
-# Holds one file, named by the day, with the `keep_whole_runs` that Airflow pruned by.
-_DAYS = "cache/pruned"
 
 
 @dataclass(frozen=True)
@@ -66,27 +63,20 @@ def prune(store: Store, settings: RetentionSettings) -> Deleted:
     return Deleted(sweeper.files, sweeper.bytes, whole_runs, problems)
 
 
-def prune_daily(store: Store, settings: RetentionSettings) -> Deleted:
-    """Every run of every DAG asks, and the first of each day does the work."""
+def prune_daily(store: Store, settings: RetentionSettings, task: str | None = None) -> Deleted:
+    """Every run of every DAG asks, and the first of each day does the work, until one finishes.
+
+    `task` identifies the caller across its retries.
+    """
     _require(store)
-    today = datetime.now(UTC).date().isoformat()
-    # Unique, as `create` takes equal bytes for its own.
-    claim = f"{settings.keep_whole_runs} {new_attempt()}".encode()
-    if not store.folder.create(f"{_DAYS}/{today}", claim):
-        return Deleted(0, 0, 0, [])
-    for day in store.folder.names(_DAYS):
-        if day < today:
-            store.folder.delete(f"{_DAYS}/{day}")
-    return prune(store, settings)
+    with claim_today(store.folder, settings.keep_whole_runs, task) as claimed:
+        return prune(store, settings) if claimed else Deleted(0, 0, 0, [])
 
 
 def daily_settings(store: Store) -> RetentionSettings:
     """Keeping as many runs whole as the store's own Airflow does."""
-    for day in store.folder.names(_DAYS)[-1:]:
-        return RetentionSettings(
-            keep_whole_runs=int(store.folder.read(f"{_DAYS}/{day}").split()[0])
-        )
-    return RetentionSettings()
+    kept = last_keep_whole_runs(store.folder)
+    return RetentionSettings() if kept is None else RetentionSettings(keep_whole_runs=kept)
 
 
 def _require(store: Store) -> None:
