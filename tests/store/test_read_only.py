@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from airflow.sdk.exceptions import AirflowFailException
@@ -102,7 +103,7 @@ def test_a_refusal_of_another_file_is_not_blamed_on_the_folder(tmp_path):
 
 def test_a_task_fails_with_the_reason_and_is_not_retried(home, monkeypatch):
     task = PruneStoreOperator(task_id="prune", store=home.store.folder.root)
-    instance = type("Instance", (), {"dag_id": "dag", "run_id": "run"})
+    instance = SimpleNamespace(dag_id="dag", run_id="run", task_id="prune")
     refuse(monkeypatch, errno.EROFS, "link", "replace")
 
     with pytest.raises(AirflowFailException, match="Cannot write to"):
