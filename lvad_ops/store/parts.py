@@ -50,6 +50,8 @@ class PartCache:
     """A retired part serves the runs that refer to it, but no new run counts on it."""
 
     home: ClassVar[str]
+    # Where earlier releases kept the parts. They are read there until they have been moved.
+    former_home: ClassVar[str | None] = None
     # The most work that a killed task can lose.
     images_per_part: ClassVar[int]
     # The light columns lie side by side, so that one request fetches them.
@@ -59,10 +61,16 @@ class PartCache:
 
     def __init__(self, store: Store, key: str) -> None:
         self._store, self._folder, self._root = store, store.folder, f"{self.home}/{key}"
+        self._former_roots = [f"{self.former_home}/{key}"] if self.former_home else []
 
     def parts(self) -> dict[str, Part]:
-        listed = walk(self._folder, self._root)
-        files = {file.name: file for file in listed if file.path == f"{self._root}/{file.name}"}
+        # Listed in the direction of the move, so that a file that moves meanwhile is not missed.
+        files = {
+            file.name: file
+            for root in (*self._former_roots, self._root)
+            for file in walk(self._folder, root)
+            if file.path == f"{root}/{file.name}"
+        }
         names = (name.removesuffix(".parquet") for name in files if name.endswith(".parquet"))
         return {
             name: Part(files[f"{name}.parquet"], files.get(f"{name}.retired")) for name in names
@@ -88,6 +96,9 @@ class PartCache:
         return [name for name, rows in zip(suspects, first_rows, strict=True) if not rows]
 
     def write(self, part: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        if self.former_home:
+            # A run that began before an upgrade has not claimed the new home.
+            self._store.claim_folders()
         write_batches(
             self._folder, self._path(part), self.schema, to_batches(rows, self.schema, _ROW_GROUP)
         )
@@ -141,8 +152,15 @@ class PartCache:
             ) from error
 
     def _read(self, part: str, columns: list[str], group: int | None = None) -> pa.Table:
+        # The present home is tried last as well, as the part may move between two looks.
+        for root in self._former_roots:
+            for path in (self._path(part), f"{root}/{part}.parquet"):
+                with suppress(FileNotFoundError):
+                    return self._read_file(path, columns, group)
+        return self._read_file(self._path(part), columns, group)
+
+    def _read_file(self, path: str, columns: list[str], group: int | None) -> pa.Table:
         """A damaged part is deleted, so that its images count as not cached."""
-        path = self._path(part)
         with suppress(*_UNPARSED), self._folder.open(path, read_ahead=False) as file:
             return _parse(file, columns, group)
         # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.
@@ -154,7 +172,7 @@ class PartCache:
             # A reader of a read-only store goes on without the part too.
             with suppress(InputError):
                 self._folder.delete(path)
-            raise DamagedPart(part) from error
+            raise DamagedPart(path) from error
 
     def _path(self, part: str) -> str:
         return f"{self._root}/{part}.parquet"

@@ -13,6 +13,7 @@ from typing import TypeVar, get_args
 from lvad_ops.errors import InputError, Pruned
 from lvad_ops.folder import OUTPUT_MARKER, Folder
 from lvad_ops.settings import check_name
+from lvad_ops.store.migration import HEATMAPS
 from lvad_ops.store.records import Origin, Pipeline, Record, Run, Step
 
 R = TypeVar("R", bound=Record)
@@ -21,7 +22,7 @@ S = TypeVar("S", bound=Step)
 # Matches what `new_attempt` gives.
 ATTEMPT = r"[0-9]{8}T[0-9]{6}\.[0-9]{6}Z-[0-9a-f]{8}"
 
-_OWN_FOLDERS = ("runs", "cache", "models", "datasets")
+_OWN_FOLDERS = ("runs", "cache", "models", "datasets", HEATMAPS)
 # Named to sort after the marker, as scans of a bucket expect.
 _FORMAT_FILE = "runs/.store.json"
 
@@ -37,8 +38,7 @@ class Store:
         check_name(name)
         self.refuse_newer_format()
         is_new = not self.exists()
-        for folder in _OWN_FOLDERS:
-            self._claim(folder)
+        self.claim_folders()
         if is_new:
             self._set_up()
         started = datetime.now(UTC)
@@ -46,6 +46,11 @@ class Store:
         run = Run(name=name, pipeline=pipeline, origin=origin, started=started, location=location)
         self.folder.write(f"{location}/run.json", run.to_bytes())
         return run
+
+    def claim_folders(self) -> None:
+        """Mark the store's folders as its own. A folder that is filled first is later refused."""
+        for folder in _OWN_FOLDERS:
+            self._claim(folder)
 
     def exists(self) -> bool:
         return self.folder.exists(_FORMAT_FILE)
