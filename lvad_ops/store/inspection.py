@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from lvad_ops.folder import Folder
 from lvad_ops.store.audit import Counts
+from lvad_ops.store.migration import FORMER_HEATMAPS, HEATMAPS
 from lvad_ops.store.parts import COMMON_FIELDS, PartCache
 from lvad_ops.store.records import Step
 
@@ -15,7 +16,7 @@ from lvad_ops.store.records import Step
 class ScoreCache(PartCache):
     """What one model made of each image. A heatmap is a coarse grid over the whole frame."""
 
-    home = "cache/inspections"
+    home, former_home = HEATMAPS, FORMER_HEATMAPS
     images_per_part = 512
     schema = pa.schema(
         [("score", pa.float64()), *COMMON_FIELDS, ("heatmap", pa.list_(pa.list_(pa.float32())))]
