@@ -13,7 +13,7 @@ from typing import TypeVar, get_args
 from lvad_ops.errors import InputError, Pruned
 from lvad_ops.folder import OUTPUT_MARKER, Folder
 from lvad_ops.settings import check_name
-from lvad_ops.store.migration import HEATMAPS
+from lvad_ops.store.migration import HEATMAPS, move_heatmaps
 from lvad_ops.store.records import Origin, Pipeline, Record, Run, Step
 
 R = TypeVar("R", bound=Record)
@@ -41,6 +41,8 @@ class Store:
         self.claim_folders()
         if is_new:
             self._set_up()
+        if pipeline == "inspect":
+            move_heatmaps(self.folder)
         started = datetime.now(UTC)
         location = f"runs/{name}/{pipeline}/{_stamp(started)}-{_origin_key(origin)}"
         run = Run(name=name, pipeline=pipeline, origin=origin, started=started, location=location)

@@ -245,12 +245,12 @@ def test_heatmaps_go_only_with_their_inspections(
     promote(store, candidate())
     for n in range(2):
         inspection(put(tmp_path / f"inbox-{n}", {"a.png": broken_part(n)}))
-    evidence = files(store, "cache/inspections/*/*.parquet") | files(store, "runs/set/inspect/**/*")
+    evidence = files(store, "heatmaps/*/*.parquet") | files(store, "runs/set/inspect/**/*")
 
     prune_fully(store, ONE_WHOLE)
     assert evidence <= files(store)
     prune_fully(store, DELETING)
-    assert len(files(store, "cache/inspections/*/*.parquet")) == 1
+    assert len(files(store, "heatmaps/*/*.parquet")) == 1
 
 
 def test_the_command_follows_airflows_setting_and_goes_on_past_a_damaged_name(
@@ -283,7 +283,9 @@ def littered(store):
 def prune_task(store, run_id):
     """Returns the number of files that the task deleted."""
     task = PruneStoreOperator(task_id="prune", store=store.folder.root)
-    return task.execute({"ti": SimpleNamespace(dag_id="dag", run_id=run_id)})["files"]
+    return task.execute({"ti": SimpleNamespace(dag_id="dag", run_id=run_id, task_id="prune")})[
+        "files"
+    ]
 
 
 def crash(store, monkeypatch, killed):

@@ -17,6 +17,7 @@ from lvad_ops.stages.retention.daily import claim_today, last_keep_whole_runs
 from lvad_ops.stages.retention.runs import thin_runs
 from lvad_ops.stages.retention.sweeper import Sweeper, is_draft
 from lvad_ops.store.decisions import Decisions
+from lvad_ops.store.migration import HEATMAPS, move_heatmaps
 from lvad_ops.store.records import Pipeline
 from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
@@ -39,6 +40,7 @@ def prune(store: Store, settings: RetentionSettings) -> Deleted:
     _require(store)
     store.folder.require_writable("runs")
     Progress("Pruning the store")
+    move_heatmaps(store.folder)
     sweeper, whole_runs, problems = Sweeper(store.folder), 0, []
     with Workspace() as db:
         needs = CacheNeeds(store, db)
@@ -58,7 +60,7 @@ def prune(store: Store, settings: RetentionSettings) -> Deleted:
         if not problems:
             prune_caches(needs, settings, sweeper)
     if store.folder.is_local:
-        for home in ("cache", "models", "datasets"):
+        for home in ("cache", "models", "datasets", HEATMAPS):
             sweeper.delete(f for f in walk(store.folder, home) if is_draft(f) and sweeper.is_old(f))
     return Deleted(sweeper.files, sweeper.bytes, whole_runs, problems)
 
@@ -83,3 +85,5 @@ def _require(store: Store) -> None:
     if not store.exists():
         raise InputError(f"There is no store at {store.folder}.")
     store.refuse_newer_format()
+    # Pruning writes too, perhaps to a `cache/` that was deleted or a folder that is new.
+    store.claim_folders()
