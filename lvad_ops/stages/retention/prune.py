@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from itertools import product
 from typing import get_args
 
@@ -14,18 +13,17 @@ from lvad_ops.errors import InputError
 from lvad_ops.progress import Progress
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.stages.retention.caches import CacheNeeds, prune_caches
+from lvad_ops.stages.retention.daily import claim_today, last_keep_whole_runs
 from lvad_ops.stages.retention.runs import thin_runs
 from lvad_ops.stages.retention.sweeper import Sweeper, is_draft
 from lvad_ops.store.decisions import Decisions
+from lvad_ops.store.migration import HEATMAPS, move_heatmaps
 from lvad_ops.store.records import Pipeline
-from lvad_ops.store.store import Store, new_attempt
+from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Workspace
 from lvad_ops.walking import walk
 
 log = logging.getLogger(__name__)
-
-# Holds one file, named by the day, with the `keep_whole_runs` that Airflow pruned by.
-_DAYS = "cache/pruned"
 
 
 @dataclass(frozen=True)
@@ -40,7 +38,9 @@ class Deleted:
 
 def prune(store: Store, settings: RetentionSettings) -> Deleted:
     _require(store)
+    store.folder.require_writable("runs")
     Progress("Pruning the store")
+    move_heatmaps(store.folder)
     sweeper, whole_runs, problems = Sweeper(store.folder), 0, []
     with Workspace() as db:
         needs = CacheNeeds(store, db)
@@ -60,35 +60,30 @@ def prune(store: Store, settings: RetentionSettings) -> Deleted:
         if not problems:
             prune_caches(needs, settings, sweeper)
     if store.folder.is_local:
-        for home in ("cache", "models", "datasets"):
+        for home in ("cache", "models", "datasets", HEATMAPS):
             sweeper.delete(f for f in walk(store.folder, home) if is_draft(f) and sweeper.is_old(f))
     return Deleted(sweeper.files, sweeper.bytes, whole_runs, problems)
 
 
-def prune_daily(store: Store, settings: RetentionSettings) -> Deleted:
-    """Every run of every DAG asks, and the first of each day does the work."""
+def prune_daily(store: Store, settings: RetentionSettings, task: str | None = None) -> Deleted:
+    """Every run of every DAG asks, and the first of each day does the work, until one finishes.
+
+    `task` identifies the caller across its retries.
+    """
     _require(store)
-    today = datetime.now(UTC).date().isoformat()
-    # Unique, as `create` takes equal bytes for its own.
-    claim = f"{settings.keep_whole_runs} {new_attempt()}".encode()
-    if not store.folder.create(f"{_DAYS}/{today}", claim):
-        return Deleted(0, 0, 0, [])
-    for day in store.folder.names(_DAYS):
-        if day < today:
-            store.folder.delete(f"{_DAYS}/{day}")
-    return prune(store, settings)
+    with claim_today(store.folder, settings.keep_whole_runs, task) as claimed:
+        return prune(store, settings) if claimed else Deleted(0, 0, 0, [])
 
 
 def daily_settings(store: Store) -> RetentionSettings:
     """Keeping as many runs whole as the store's own Airflow does."""
-    for day in store.folder.names(_DAYS)[-1:]:
-        return RetentionSettings(
-            keep_whole_runs=int(store.folder.read(f"{_DAYS}/{day}").split()[0])
-        )
-    return RetentionSettings()
+    kept = last_keep_whole_runs(store.folder)
+    return RetentionSettings() if kept is None else RetentionSettings(keep_whole_runs=kept)
 
 
 def _require(store: Store) -> None:
     if not store.exists():
         raise InputError(f"There is no store at {store.folder}.")
     store.refuse_newer_format()
+    # Pruning writes too, perhaps to a `cache/` that was deleted or a folder that is new.
+    store.claim_folders()
