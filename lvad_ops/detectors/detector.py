@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -21,8 +22,8 @@ from lvad_ops.detectors.classifier import ClassifierScorer
 from lvad_ops.detectors.patch import PatchScorer
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder
-from lvad_ops.images.decode import THUMBNAIL_SIDE, Picture, decode, probe_depth
-from lvad_ops.images.depth import settle_depth
+from lvad_ops.images.decode import THUMBNAIL_SIDE, Picture, decode, probe
+from lvad_ops.images.depth import Depths, Need, main_depth, model_depths, settle
 from lvad_ops.images.frames import Size, frame_size, to_frame
 from lvad_ops.images.reading import content_id
 from lvad_ops.methods import holdout
@@ -44,6 +45,8 @@ class _Header(Record):
     backbone: str
     frame: Size
     bit_depth: int | None
+    # For each sample type that it trained on. Older models lack it.
+    bit_depths: Depths | None = None
     calibration: Calibration
     # The scorer's heat at an ordinary place, and at the hottest place that good images reach.
     usual_heat: float
@@ -64,30 +67,51 @@ class DefectDetector:
     def __init__(self, header: _Header, state: scorer.State) -> None:
         self._header, self._state = header, state
         self._scorer = _SCORERS[header.detector](header.backbone, state)
-        self.frame, self.calibration = header.frame, header.calibration
-        self.bit_depth = header.bit_depth
-        self.threshold = header.calibration.threshold
+        self.frame, self.bit_depth = header.frame, header.bit_depth
+
+    @property
+    def calibration(self) -> Calibration:
+        """How the threshold was set, and the false-alarm rate that it promises."""
+        return self._header.calibration
+
+    @property
+    def threshold(self) -> float:
+        """An image that scores above it is flagged. It can be assigned, and `save` keeps it.
+
+        No held-out images stand behind an assigned value, so `calibration.images` becomes 0 and
+        `calibration.promised_rate` becomes 1, which promises nothing.
+        """
+        return self.calibration.threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        if not math.isfinite(value):
+            raise InputError(f"The threshold must be a finite number, not {value}.")
+        if value != self.threshold:
+            assigned = Calibration(threshold=float(value), images=0, rank=1, set_aside=0)
+            self._header = self._header.model_copy(update={"calibration": assigned})
 
     @classmethod
     def train(cls, good: Iterable[File], settings: RetrainSettings | None = None) -> Self:
         """Train on files of good parts. Some are held out to set the threshold."""
         settings = settings or RetrainSettings()
-        paths, depths = {}, Counter[int]()
+        paths, needs = {}, {}
         for path in map(Path, good):
-            paths[content_id(data := path.read_bytes())] = path
+            image = content_id(data := path.read_bytes())
             with _naming(path):
-                depths.update(filter(None, [probe_depth(data)]))
+                paths[image], needs[image] = path, probe(data).need
         if len(paths) < holdout.MIN_IMAGES:
             raise InputError(
                 f"Training needs {holdout.MIN_IMAGES} distinct images, not {len(paths)}."
             )
-        bit_depth = settle_depth(depths, None)
+        settled = settle(Counter(filter(None, needs.values())))
         roles = {image: holdout.role_by_hash(image) for image in sorted(paths)}
         roles |= holdout.top_up(roles, images_needed(settings.false_alarm_rate))
         chosen = [i for i in roles if roles[i] == "train"][: settings.max_train_images]
         chosen += [i for i in roles if roles[i] != "train"][: settings.max_train_images]
 
         def read(image: str, side: int) -> Picture:
+            bit_depth = settled.shown[need] if (need := needs[image]) else None
             with _naming(paths[image]):
                 return decode(paths[image].read_bytes(), side=side, bit_depth=bit_depth)
 
@@ -106,7 +130,9 @@ class DefectDetector:
         made = make_samples(
             frames, settings.cutpaste, settings.samples, settings.seed, settings.t1, settings.t2
         )
-        return cls.from_samples(frames, made.samples, held_out_frames, settings, bit_depth)[0]
+        return cls.from_samples(
+            frames, made.samples, held_out_frames, settings, bit_depths=settled.depths
+        )[0]
 
     @classmethod
     def from_samples(
@@ -117,6 +143,7 @@ class DefectDetector:
         settings: RetrainSettings,
         bit_depth: int | None = None,
         checkpoints: scorer.Checkpoints | None = None,
+        bit_depths: Depths | None = None,
     ) -> tuple[Self, list[float]]:
         """The detector, and its loss at each step."""
         kind = _SCORERS[settings.detector]
@@ -131,7 +158,8 @@ class DefectDetector:
             detector=settings.detector,
             backbone=settings.backbone,
             frame=(frames.shape[2], frames.shape[1]),
-            bit_depth=bit_depth,
+            bit_depth=main_depth(bit_depths) if bit_depths else bit_depth,
+            bit_depths=bit_depths,
             calibration=calibrate(scores, settings.false_alarm_rate),
             usual_heat=float(np.median(heatmaps)),
             high_heat=calibrate(heatmaps.max(axis=(1, 2)), settings.false_alarm_rate).threshold,
@@ -150,11 +178,19 @@ class DefectDetector:
     def inspect(self, image: File | bytes) -> Finding:
         """Judge an image file, or its bytes."""
         data = image if isinstance(image, bytes) else Path(image).read_bytes()
-        picture = decode(data, side=max(self.frame), bit_depth=self.bit_depth)
+        picture = decode(data, side=max(self.frame), bit_depth=self.depth_for)
         (score,), (heatmap,) = self.score_frames(to_frame(picture.image, self.frame)[None])
         size = (picture.width, picture.height)
         stretched = Image.fromarray(heatmap).resize(size, Image.Resampling.BILINEAR)
         return Finding(float(score), float(score) > self.threshold, np.asarray(stretched))
+
+    def depth_for(self, need: Need, otherwise: int | None = None) -> int:
+        """The bit depth that an image is read at: the model's, if it has one for that sample type.
+
+        If not, it is `otherwise`, or else the image's own.
+        """
+        depths = model_depths(self._header.bit_depths, self.bit_depth, {need: 1})
+        return depths.get(need.sample_type) or otherwise or need.depth
 
     def score_frames(self, frames: Images) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         """Scores and coarse heatmaps, for pixels that already have the size `frame`."""

@@ -3,30 +3,39 @@
 from __future__ import annotations
 
 import io
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 
-import pillow_heif
-from PIL import ExifTags, Image, ImageCms, ImageFile, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageFile, UnidentifiedImageError
 
 from lvad_ops.errors import UnreadableImage
-from lvad_ops.images import depth
+from lvad_ops.images import memory
+from lvad_ops.images.depth import Need, SampleType
+from lvad_ops.images.opening import (
+    MAX_PIXELS,
+    MAX_PNG_METADATA_BYTES,
+    loading_memory,
+    open_image,
+    orientation_of,
+)
+from lvad_ops.images.raster import Raster
+from lvad_ops.images.samples import STRIP_PIXELS, strips
 from lvad_ops.methods import copies
 
 # Part of every cache key: raise it when a decoded pixel, a measure or int8's rounding changes.
 DECODER_VERSION = 3
-MAX_PIXELS = 250_000_000
-# Naming the formats keeps Pillow from handing a disguised file to Ghostscript.
-FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
+# Raise it when `probe` would say something else of a file, and say in the scan which files.
+PROBE_VERSION = 1
 NOT_AN_IMAGE = "not an image in a supported format"
 EMPTY = "empty file"
 THUMBNAIL_SIDE = 160
 
-_LARGE_PIXELS = 40_000_000
-_one_large_image = threading.Lock()
+# A depth, or a function that chooses one once the image's samples are known.
+BitDepth = int | Callable[[Need], int] | None
+
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -36,10 +45,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-pillow_heif.register_heif_opener()
-# Pillow's own guard would refuse a 200-megapixel phone photo.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 
 
 @dataclass(frozen=True)
@@ -61,68 +66,160 @@ class Picture:
         return buffer.getvalue()
 
 
-def decode(data: bytes, *, side: int, bit_depth: int | None = None) -> Picture:
+@dataclass(frozen=True)
+class Probe:
+    """What a scan learns of an image. All fields are None for an ordinary 8-bit image."""
+
+    sample_type: SampleType | None = None
+    depth_needed: int | None = None
+    revision: int | None = None
+
+    @property
+    def need(self) -> Need | None:
+        if self.sample_type is None or self.depth_needed is None:
+            return None
+        return Need(self.sample_type, self.depth_needed)
+
+
+@dataclass(frozen=True)
+class _Reduced:
+    image: Image.Image
+    # Reducing pads the last row and column, which would shift a signature against its copy's.
+    extent: tuple[float, float]
+    stored_size: tuple[int, int]
+    orientation: int
+    icc_profile: bytes | None
+
+
+def decode(data: bytes, *, side: int, bit_depth: BitDepth = None) -> Picture:
     """Decode the first frame, at no more resolution than resizing it to `side` can use.
 
-    `bit_depth` sets the white of an image that has more than 8 bits a sample.
+    `bit_depth` sets the white of a high-bit-depth image. Without it, the image's own range does.
     """
+    enough = side * 3 // 2
     with _opened(data) as file:
-        width, height = file.size
-        enough = side * 3 // 2
-        drafted = file.draft(None, (enough, enough))
-        image = depth.to_8_bits(file, data, bit_depth) if depth.is_deep(file) else file
-        image.load()
-        # Asked after loading, because the TIFF reader turns the image itself and drops the tag.
-        orientation = _orientation(file)
-        image = _on_white(image)
-        # Reducing pads the last row and column, which would shift a signature against its copy's.
-        extent = drafted[1] if drafted else (0, 0, *image.size)
-        factor = max(1, min(image.size) // (2 * enough))
-        image = image.reduce(factor)
-        image = _to_srgb(image, file.info.get("icc_profile"))
-    box = (0, 0, extent[2] / factor, extent[3] / factor)
+        if isinstance(file, Raster):
+            reduced = _reduce_raster(file, len(data), enough, bit_depth)
+        else:
+            reduced = _reduce_8_bits(file, len(data), enough)
+        image = _to_srgb(reduced.image, reduced.icc_profile)
+        turn = _UPRIGHT.get(reduced.orientation)
+    box = (0, 0, *reduced.extent)
     small = image.resize((copies.SIDE, copies.SIDE), Image.Resampling.BILINEAR, box)
-    if orientation in _UPRIGHT:
-        image, small = (each.transpose(_UPRIGHT[orientation]) for each in (image, small))
-    size = (height, width) if orientation > 4 else (width, height)
-    return Picture(image, *size, copies.signature(small))
+    width, height = reduced.stored_size
+    if turn is not None:
+        image, small = image.transpose(turn), small.transpose(turn)
+        if reduced.orientation > 4:
+            width, height = height, width
+    return Picture(image, width, height, copies.signature(small))
 
 
-def probe_depth(data: bytes) -> int | None:
-    """Check the header. Return the bit depth that a deep image needs, or None for 8 bits."""
+def probe(data: bytes) -> Probe:
+    """Check the header. Only a high-bit-depth image is decoded, to find the depth that it needs."""
     with _opened(data) as file:
-        return depth.depth_needed(file, data) if depth.is_deep(file) else None
+        if not isinstance(file, Raster):
+            stored_pixels = math.prod(file.size)
+            file.draft(None, (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
+            memory.require_room(len(data) + loading_memory(file, stored_pixels))
+            return Probe()
+        memory.require_room(len(data) + file.memory)
+        if file.sample_type is None:
+            return Probe(revision=file.revision)
+        with memory.PIXELS.reserve(file.memory):
+            return Probe(file.sample_type, file.read().depth_needed(), file.revision)
 
 
 @contextmanager
-def _opened(data: bytes) -> Iterator[ImageFile.ImageFile]:
+def _opened(data: bytes) -> Iterator[ImageFile.ImageFile | Raster]:
     if not data:
         raise UnreadableImage(EMPTY)
     try:
-        file = Image.open(io.BytesIO(data), formats=FORMATS)
-        pixels = file.width * file.height
-        if pixels > MAX_PIXELS:
-            raise Image.DecompressionBombError
-        with _one_large_image if pixels > _LARGE_PIXELS else nullcontext():
+        # tifffile's objects refer to each other, so an open stream would keep the bytes in memory.
+        with io.BytesIO(data) as stream:
+            file = open_image(stream, data)
+            if math.prod(file.size) > MAX_PIXELS:
+                raise Image.DecompressionBombError
             yield file
     except UnidentifiedImageError:
         raise UnreadableImage(NOT_AN_IMAGE) from None
     except Image.DecompressionBombError:
         raise UnreadableImage(f"larger than the limit of {MAX_PIXELS:,} pixels") from None
-    except MemoryError:
+    except (MemoryError, ImportError, UnreadableImage):
         raise
     except Exception as error:
+        if "MAX_TEXT_" in str(error):
+            limit = f"{MAX_PNG_METADATA_BYTES:,} bytes of metadata"
+            raise UnreadableImage(f"larger than the limit of {limit}") from None
         # Decoders raise many types. The bytes are in memory, so none of them is a storage fault.
         raise UnreadableImage(f"damaged image: {str(error).strip()}") from error
 
 
-def _orientation(file: Image.Image) -> int:
-    try:
-        orientation = file.getexif().get(ExifTags.Base.Orientation)
-    except (SyntaxError, ValueError):
-        # Viewers show a picture whose metadata is damaged.
-        return 1
-    return orientation if orientation in _UPRIGHT else 1
+def _reduce_8_bits(file: ImageFile.ImageFile, file_bytes: int, enough: int) -> _Reduced:
+    stored_size = file.size
+    drafted = file.draft(None, (enough, enough))
+    loading = loading_memory(file, math.prod(stored_size))
+    with _room_for(file_bytes, loading, file.size, enough) as factor:
+        try:
+            file.load()
+            # Asked after loading, because the TIFF reader turns the image itself and drops the tag.
+            orientation = orientation_of(file)
+            width, height = file.size
+            if width * height <= STRIP_PIXELS or _can_be_resampled(file):
+                image = _on_white(file).reduce(factor)
+            else:
+                image = _reduce_by_strips(
+                    lambda rows: file.crop((0, rows.start, width, rows.stop)), file.size, factor
+                )
+        finally:
+            # Its pixels must be freed before their bytes are given to another thread.
+            file.close()
+    right, bottom = drafted[1][2:] if drafted else (width, height)
+    extent = (right / factor, bottom / factor)
+    return _Reduced(image, extent, stored_size, orientation, file.info.get("icc_profile"))
+
+
+def _reduce_raster(file: Raster, file_bytes: int, enough: int, bit_depth: BitDepth) -> _Reduced:
+    def read_and_reduce(factor: int) -> Image.Image:
+        samples = file.read()
+        if file.sample_type is None:
+            depth = 8
+        elif callable(bit_depth):
+            depth = bit_depth(Need(file.sample_type, samples.depth_needed()))
+        else:
+            depth = bit_depth or samples.depth_needed()
+        return _reduce_by_strips(lambda rows: samples.to_8_bits(rows, depth), file.size, factor)
+
+    with _room_for(file_bytes, file.memory, file.size, enough) as factor:
+        orientation = file.orientation()
+        image = read_and_reduce(factor)
+    extent = (file.size[0] / factor, file.size[1] / factor)
+    return _Reduced(image, extent, file.size, orientation, file.icc_profile)
+
+
+@contextmanager
+def _room_for(file_bytes: int, loading: int, size: tuple[int, int], enough: int) -> Iterator[int]:
+    """Reserve the memory to load an image and reduce it. Yields the factor to reduce it by."""
+    factor = max(1, min(size) // (2 * enough))
+    # A long, narrow image is hardly reduced, and is then copied to convert its colours and turn it.
+    needed = loading + 12 * math.prod(size) // factor**2
+    memory.require_room(file_bytes + needed)
+    with memory.PIXELS.reserve(needed):
+        yield factor
+
+
+def _reduce_by_strips(
+    strip: Callable[[slice], Image.Image], size: tuple[int, int], factor: int
+) -> Image.Image:
+    """The same pixels as flattening the whole image and reducing it would give."""
+    parts = [_on_white(strip(rows)).reduce(factor) for rows in strips(*size, multiple=factor)]
+    image = Image.new(parts[0].mode, (parts[0].width, sum(part.height for part in parts)))
+    for number, part in enumerate(parts):
+        image.paste(part, (0, number * parts[0].height))
+    return image
+
+
+def _can_be_resampled(image: Image.Image) -> bool:
+    return image.mode in ("L", "RGB", "CMYK") and not image.has_transparency_data
 
 
 def _on_white(image: Image.Image) -> Image.Image:
@@ -130,7 +227,7 @@ def _on_white(image: Image.Image) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-    return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
+    return image if _can_be_resampled(image) else image.convert("RGB")
 
 
 def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:

@@ -15,6 +15,8 @@ from lvad_ops.folder import OUTPUT_MARKER, Folder, printable
 from lvad_ops.walking import walk
 
 MAX_FILE_BYTES = 2**31
+# A download is in memory twice while its pieces are joined.
+MAX_OBJECT_BYTES = 2**30
 IMAGE_SUFFIXES = frozenset({
     ".avif", ".bmp", ".dib", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jfif", ".jp2", ".jpe",
     ".jpeg", ".jpg", ".mpo", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
@@ -39,6 +41,8 @@ class Found:
     label: str | None = None
     split: str | None = None
     line: int | None = None
+    # In bytes, of a file that may be an image.
+    size: int | None = None
 
 
 def list_files(source: Folder) -> Iterator[Found]:
@@ -111,24 +115,24 @@ def _on_disk(path: str, status: os.stat_result) -> Found:
     if not stat.S_ISREG(status.st_mode):
         return Found(path, None, "skipped", _NOT_A_FILE)
     # Copying tools can preserve a file's size and mtime, but not its ctime.
-    return _file(
-        path, status.st_size, f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
-    )
+    fingerprint = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
+    return _file(path, status.st_size, fingerprint, MAX_FILE_BYTES)
 
 
 def _object(path: str, entry: dict[str, Any]) -> Found:
     if entry["type"] == "directory":
         return Found(path, None, "skipped", _NOT_A_FILE)
     version = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), None)
-    return _file(path, entry["size"], f"{entry['size']}:{version}" if version else None)
+    fingerprint = f"{entry['size']}:{version}" if version else None
+    return _file(path, entry["size"], fingerprint, MAX_OBJECT_BYTES)
 
 
-def _file(path: str, size: int, fingerprint: str | None) -> Found:
+def _file(path: str, size: int, fingerprint: str | None, limit: int) -> Found:
     if reason := _reason_to_skip(path):
         return Found(path, None, "skipped", reason)
-    if size > MAX_FILE_BYTES:
-        return Found(path, None, "unreadable", f"larger than the limit of {MAX_FILE_BYTES:,} bytes")
-    return Found(path, fingerprint)
+    if size > limit:
+        return Found(path, None, "unreadable", f"larger than the limit of {limit:,} bytes")
+    return Found(path, fingerprint, size=size)
 
 
 def _out_of_reach(path: str, error: OSError) -> Found:

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import AbstractContextManager, suppress
 
 from lvad_ops.errors import Unavailable, UnreadableImage
 from lvad_ops.folder import Folder
+from lvad_ops.images import memory
 from lvad_ops.walking import walk
 
 
@@ -27,3 +29,15 @@ def read_image(source: Folder, path: str, expected_id: str | None = None) -> byt
     if expected_id is not None and content_id(data) != expected_id:
         raise UnreadableImage("changed during the run")
     return data
+
+
+def room_for_file(source: Folder, path: str, size: int | None) -> AbstractContextManager[None]:
+    """Wait until the file fits in memory beside those that other threads hold.
+
+    Read the file, and let go of its bytes, inside the block. An unknown `size` costs a request.
+    """
+    if size is None:
+        # `read_image` says what is wrong with a file that has no size.
+        with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+            size = source.retried(source.fs.size, source.full(path))
+    return memory.FILES.reserve(size or 0)

@@ -17,7 +17,7 @@ from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder
 from lvad_ops.images.decode import THUMBNAIL_SIDE, decode
 from lvad_ops.images.frames import Pixels, Size, to_frame
-from lvad_ops.images.reading import read_image
+from lvad_ops.images.reading import read_image, room_for_file
 from lvad_ops.methods import quality
 from lvad_ops.progress import Progress
 
@@ -37,6 +37,10 @@ def decoded(
     # While some threads wait on the storage, one for each core decodes.
     decoding = threading.Semaphore(cores)
 
+    def within_budget(item: Row) -> tuple[Row, Pixels | None]:
+        with room_for_file(source, os.fsdecode(item["paths"][0]), item.get("size")):
+            return read_and_decode(item)
+
     def read_and_decode(item: Row) -> tuple[Row, Pixels | None]:
         row = {"image_id": item["image_id"], "passing": False}
         data = _fetch(source, item)
@@ -52,7 +56,7 @@ def decoded(
             row.update(quality.measure(picture.image) if measured else {})
             return row, prepare(picture.image)
 
-    return chunked_map(read_and_decode, work, threads=cores + READ_THREADS)
+    return chunked_map(within_budget, work, threads=cores + READ_THREADS)
 
 
 def load_frames(

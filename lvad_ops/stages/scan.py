@@ -13,11 +13,11 @@ from lvad_ops.concurrency import READ_THREADS, chunked_map
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.folder import Folder, printable
 from lvad_ops.images import decode, depth, layout, listing
-from lvad_ops.images.reading import content_id, read_image
+from lvad_ops.images.reading import content_id, read_image, room_for_file
 from lvad_ops.images.source import Opener, Source, open_source
 from lvad_ops.progress import Progress
 from lvad_ops.settings import ScanSettings
-from lvad_ops.stages.bit_depth import depths_needed, settled_depth
+from lvad_ops.stages.bit_depth import IMAGE_ID, baseline_scan, settle_depths
 from lvad_ops.stages.file_decisions import decisions_by_file
 from lvad_ops.stages.outcomes import require_an_image
 from lvad_ops.store.decisions import Decisions
@@ -27,12 +27,17 @@ from lvad_ops.store.store import Store
 from lvad_ops.store.tables import Relation, Workspace, write_batches
 
 _CHECKED = pa.schema(
-    map(
-        FILES.field,
-        ["path", "raw_path", "fingerprint", "content_id", "depth_needed", "status", "reason"],
-    )
+    [
+        *map(FILES.field, ["path", "raw_path", "fingerprint", "size", "status", "reason"]),
+        *map(FILES.field, ["content_id", "sample_type", "depth_needed", "revision"]),
+    ]
 )
 _LISTED = pa.schema([*_CHECKED, ("label", "string"), ("split", "string"), ("line", "int64")])
+# The rows that a scan with an older probe may have wrong. A file with no suffix may be a TIFF.
+_PROBE_AGAIN = (
+    r"status <> 'ok' OR depth_needed IS NOT NULL "
+    r"OR regexp_matches(path, '(?i)\.tiff?$|(^|/)[^./]*$')"
+)
 _PLACES = pa.schema(dict.fromkeys(["top", "below", "split", "label"], pa.string()))
 
 
@@ -51,21 +56,26 @@ def scan(
             _refuse_contradictions(db, source.manifest)
         if previous and (previous.source, previous.decoder) == (folder.url, decode.DECODER_VERSION):
             db.load_file("known", _CHECKED, store.folder, previous.files)
+            if previous.probe != decode.PROBE_VERSION:
+                db.run(f"DELETE FROM known WHERE {_PROBE_AGAIN}")
         else:
             db.load("known", _CHECKED, [])
         files_read = _read_changed_files(db, folder)
         require_an_image(db, "checked", str(place))
 
-        settled = settled_depth(store, run, place)
+        baseline = baseline_scan(store, run, place)
+        depths, shown = settle_depths(db, store, db.named("checked"), baseline, settings.bit_depth)
         step = Scan(
             location=store.new_step(run.location, Scan),
             source=folder.url,
             manifest=source.manifest and source.manifest.url,
             connection=folder.connection,
             decoder=decode.DECODER_VERSION,
+            probe=decode.PROBE_VERSION,
             decisions=decisions.count() if run.pipeline == "audit" else 0,
             layout=_place_as_listed(db) if source.manifest else _place_by_folders(db),
-            bit_depth=settings.bit_depth or depth.settle_depth(depths_needed(db), settled),
+            bit_depth=settings.bit_depth or depth.main_depth(depths),
+            bit_depths=depths,
             bit_depth_given=settings.bit_depth is not None,
             files_found=db.value("SELECT count(*) FROM checked"),
             files_read=files_read,
@@ -73,7 +83,7 @@ def scan(
         placed = db.table("SELECT path, content_id, source_label: label FROM placed")
         history = decisions.history(step.decisions) if step.decisions else []
         decided = decisions_by_file(db, placed, history)
-        write_batches(store.folder, step.files, FILES, _files(db, step, decided))
+        write_batches(store.folder, step.files, FILES, _files(db, decided, shown))
     return store.commit(step)
 
 
@@ -111,16 +121,25 @@ def _read_changed_files(db: Workspace, source: Folder) -> int:
             progress.advance()
 
     db.load_rows("checked", _CHECKED, checked())
-    db.run("INSERT INTO checked FROM known SEMI JOIN found USING (path, fingerprint)")
+    db.run(
+        "INSERT INTO checked SELECT known.* REPLACE (found.size AS size) "
+        "FROM known JOIN found USING (path, fingerprint) WHERE found.status = 'ok'"
+    )
     db.run("INSERT INTO checked FROM found WHERE status <> 'ok'")
     return count
 
 
 def _check(source: Folder, row: dict[str, Any]) -> dict[str, Any]:
+    path = os.fsdecode(row["raw_path"] or row["path"])
+    with room_for_file(source, path, row["size"]):
+        return _hash_and_probe(source, path, row)
+
+
+def _hash_and_probe(source: Folder, path: str, row: dict[str, Any]) -> dict[str, Any]:
     try:
-        data = read_image(source, os.fsdecode(row["raw_path"] or row["path"]))
+        data = read_image(source, path)
         row["content_id"] = content_id(data)
-        row["depth_needed"] = decode.probe_depth(data)
+        row.update(vars(decode.probe(data)))
     except UnreadableImage as error:
         row.update(status="unreadable", reason=str(error))
         claims_to_be_an_image = PurePosixPath(row["path"]).suffix
@@ -162,19 +181,14 @@ def _place_by_folders(db: Workspace) -> layout.Layout:
     return layout.describe(assigned.values())
 
 
-def _files(db: Workspace, step: Scan, decided: Relation) -> Iterator[pa.RecordBatch]:
-    # An image that outgrows a settled depth is shown at its own, rather than clipped to white.
+def _files(db: Workspace, decided: Relation, shown: Relation) -> Iterator[pa.RecordBatch]:
     return db.batches(
-        """
+        f"""
         SELECT p.* REPLACE (coalesce(new_label, label) AS label), p.label AS source_label,
-            removal,
-            CASE WHEN depth_needed IS NULL THEN NULL
-                 WHEN $given THEN $depth ELSE greatest(depth_needed, $depth) END AS bit_depth,
-            if(status = 'ok', concat_ws('@', content_id, bit_depth), NULL) AS image_id
-        FROM placed p LEFT JOIN decided USING (path)
+            removal, depth_floor, bit_depth, {IMAGE_ID} AS image_id
+        FROM placed p LEFT JOIN shown USING (content_id) LEFT JOIN decided USING (path)
         ORDER BY path
         """,
         decided=decided,
-        given=step.bit_depth_given,
-        depth=step.bit_depth,
+        shown=shown,
     )

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import pyarrow as pa
 
 from lvad_ops.store.records import Step
+
+# The bit depth of each sample type that has one.
+BitDepths = dict[Literal["integer", "float"], int]
 
 FILES = pa.schema(
     {
@@ -13,7 +18,14 @@ FILES = pa.schema(
         "raw_path": pa.binary(),
         "fingerprint": pa.string(),
         "content_id": pa.string(),
+        "size": pa.int64(),
+        # Of a high-bit-depth image: "integer" or "float", the least depth that holds it, and the
+        # depth that its data set had before it arrived, or 0.
+        "sample_type": pa.string(),
         "depth_needed": pa.int8(),
+        "depth_floor": pa.int8(),
+        # Set for a kind of file that an earlier release decoded differently.
+        "revision": pa.int8(),
         "status": pa.string(),
         "reason": pa.string(),
         "split": pa.string(),
@@ -22,9 +34,9 @@ FILES = pa.schema(
         "source_label": pa.string(),
         # Who removed this content from the data set, and when.
         "removal": pa.string(),
-        # The bit depth that a deep image is shown at.
+        # The bit depth that a high-bit-depth image is shown at.
         "bit_depth": pa.int8(),
-        # Names the pixels: the content, and the bit depth if that matters.
+        # Names the pixels: the content, and the bit depth and revision if they matter.
         "image_id": pa.string(),
     }
 )
@@ -39,10 +51,13 @@ class Scan(Step):
     # Its id alone, so that the pages can fetch an original.
     connection: str | None = None
     decoder: int
+    probe: int = 0
     # How many of the data set's decisions had been made.
     decisions: int
     layout: str
+    # That of the integer images, or else of the floating-point ones.
     bit_depth: int | None
+    bit_depths: BitDepths | None = None
     bit_depth_given: bool
     files_found: int
     files_read: int

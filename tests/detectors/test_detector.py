@@ -133,3 +133,23 @@ def test_a_bad_file_is_named(tmp_path):
 
     with pytest.raises(InputError, match=r"empty\.png: empty file"):
         DefectDetector.train(tmp_path.iterdir())
+
+
+def test_an_assigned_threshold_is_saved_and_promises_no_rate(detector, tmp_path):
+    tuned = DefectDetector.from_bytes(detector.to_bytes())
+    tuned.threshold = tuned.threshold
+    assert tuned.calibration == detector.calibration
+
+    tuned.threshold = np.float32(-1000)
+    tuned.save(tmp_path / "model.safetensors")
+    loaded = DefectDetector.load(tmp_path / "model.safetensors")
+
+    assert loaded.threshold == loaded.calibration.threshold == -1000
+    assert loaded.inspect(encoded(Image.fromarray(tall(100)))).flagged
+    assert (loaded.calibration.images, loaded.calibration.promised_rate) == (0, 1)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_threshold_must_be_finite(detector, value):
+    with pytest.raises(InputError, match="finite"):
+        detector.threshold = value

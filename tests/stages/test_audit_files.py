@@ -4,16 +4,19 @@ import errno
 import hashlib
 import os
 import shutil
+import time
 from dataclasses import replace
 from html.parser import HTMLParser
 
+import numpy as np
 import pytest
 from fsspec.implementations.local import LocalFileSystem
 
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.folder import Folder
-from lvad_ops.images import listing
-from tests.pictures import blue, encoded, many, put, red
+from lvad_ops.images import listing, memory
+from tests.pictures import blue, encoded, many, put, red, scene
+from tests.tiffs import tiff
 
 ODD_NAMES = [
     "l'església, #1 [50%].jpg",
@@ -213,3 +216,56 @@ def test_a_folder_that_cannot_be_listed_is_an_error_unless_hidden(audit, source,
     locked.add("b")
     with pytest.raises(InputError, match="b/ cannot be listed"):
         audit(source)
+
+
+def test_every_encoding_of_a_picture_is_audited_as_that_picture(audit, source):
+    picture = scene(0).convert("L").convert("RGB")
+    rgb = np.asarray(picture).astype("u2") * 257
+    pair = np.dstack([rgb[..., 0], np.full_like(rgb[..., 0], 65535)])
+    planar = {"photometric": "rgb", "planarconfig": "separate"}
+    encodings = {
+        "plain.png": picture,
+        "profile.png": encoded(picture, icc_profile=bytes(2_000_000)),
+        "planar.tif": tiff(np.moveaxis(rgb, 2, 0), **planar),
+        "planar-lzw.tif": tiff(np.moveaxis(rgb, 2, 0), compression="lzw", **planar),
+        "bands.tif": tiff(rgb, photometric="minisblack", planarconfig="contig"),
+        "alpha.tif": tiff(pair, photometric="minisblack", extrasamples=["unassalpha"]),
+        "float32.tif": tiff((rgb / 65535).astype("f4"), photometric="rgb"),
+        "float64.tif": tiff(rgb[..., 0] / 65535),
+    }
+
+    result = audit(put(source, encodings | {f"{n}.png": scene(n) for n in range(1, 10)}))
+
+    assert result.summary.unreadable == 0
+    (group,) = {result.rows[name]["duplicate_group"] for name in encodings}
+    assert group is not None
+
+
+def test_an_image_past_the_memory_limit_is_refused_by_the_scan(audit, source, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_DECODING_BYTES", 1_000_000)
+    large = tiff(np.zeros((500, 500, 3), "u2"), photometric="rgb", compression="zlib")
+
+    row = audit(put(source, many("", red, 3) | {"large.tif": large})).rows["large.tif"]
+
+    assert (row["status"], row["image_id"]) == ("unreadable", None)
+    assert "limit of 1,000,000 bytes of memory" in row["reason"]
+
+
+def test_readers_hold_no_more_files_than_their_budget(audit, source, monkeypatch):
+    put(source, {f"{n}.bmp": encoded(red(n), "BMP") for n in range(40)})
+    monkeypatch.setattr(memory, "FILES", memory.Budget(2 * (source / "0.bmp").stat().st_size))
+    reading, counts = set(), []
+
+    class SlowDisk(LocalFileSystem):
+        cachable = False
+
+        def cat_file(self, path, **options):
+            reading.add(path)
+            counts.append(len(reading))
+            time.sleep(0.005)
+            reading.remove(path)
+            return super().cat_file(path, **options)
+
+    assert audit(replace(Folder.at(source), fs=SlowDisk())).summary.images == 40
+    assert len(counts) >= 80
+    assert max(counts) <= 2
