@@ -128,7 +128,7 @@ def _unseen(rows: list[Row], seen: set[str]) -> list[Row]:
 
 def _at_depth_of(detector: DefectDetector, rows: list[Row]) -> list[Row]:
     """Each detector sees deep images as its inspections would."""
-    return [{**row, "bit_depth": detector.bit_depth or row["bit_depth"]} for row in rows]
+    return [{**r, "bit_depth": partial(detector.depth_for, otherwise=r["bit_depth"])} for r in rows]
 
 
 def _labelled_cases(

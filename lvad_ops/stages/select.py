@@ -93,6 +93,7 @@ def select(
         validation=validation.url if validation else None,
         label=label,
         bit_depth=scanned.bit_depth,
+        bit_depths=scanned.bit_depths,
         frame=frame_size([(row["width"], row["height"]) for row in kept], settings.image_size),
         settings=settings,
         roles=Counter(row["role"] for row in chosen),

@@ -28,7 +28,13 @@ def train(store: Store, pseudo_defects: PseudoDefects, source: Folder) -> Traini
     checkpoints = StoredCheckpoints(store, key)
 
     detector, losses = DefectDetector.from_samples(
-        frames, samples, held_out, selection.settings, selection.bit_depth, checkpoints
+        frames,
+        samples,
+        held_out,
+        selection.settings,
+        selection.bit_depth,
+        checkpoints,
+        selection.bit_depths,
     )
     model = detector.to_bytes()
     step = Training(

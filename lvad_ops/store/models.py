@@ -15,6 +15,7 @@ from lvad_ops.methods.holdout import Role
 from lvad_ops.settings import RetrainSettings, check_name
 from lvad_ops.store.records import Record, run_location_of
 from lvad_ops.store.retrain import Metrics, Selection, Training
+from lvad_ops.store.scan import BitDepths
 from lvad_ops.store.store import R, Store
 
 
@@ -28,6 +29,7 @@ class Version(Record):
     samples: str
     images: dict[str, int]
     bit_depth: int | None
+    bit_depths: BitDepths | None = None
     settings: RetrainSettings
     calibration: Calibration
     metrics: Metrics
@@ -83,6 +85,7 @@ class Models:
                 samples=training.samples,
                 images=selection.roles,
                 bit_depth=selection.bit_depth,
+                bit_depths=selection.bit_depths,
                 settings=selection.settings,
                 calibration=training.calibration,
                 metrics=metrics,

@@ -9,6 +9,7 @@ from lvad_ops.methods.calibration import Calibration
 from lvad_ops.settings import RetrainSettings
 from lvad_ops.store.audit import WORK
 from lvad_ops.store.records import Step
+from lvad_ops.store.scan import BitDepths
 
 # `role` is "train", "calibration", "gate", or "validation" for the user's labelled images.
 SELECTED = pa.schema([*WORK, ("role", pa.string()), ("defective", pa.bool_())])
@@ -34,6 +35,7 @@ class Selection(Step):
     validation: str | None
     label: str | None
     bit_depth: int | None
+    bit_depths: BitDepths | None = None
     frame: tuple[int, int]
     settings: RetrainSettings
     roles: dict[str, int]
