@@ -17,6 +17,7 @@ from lvad_ops.store.tables import Workspace
 # Makes rows of the schema WORK from rows of FILES, grouped by image.
 WORK_COLUMNS = (
     "image_id, content_id, bit_depth, list(coalesce(raw_path, encode(path)) ORDER BY path) AS paths"
+    ", max(size) AS size"
 )
 WORST_FIRST = "FROM results ORDER BY flagged DESC, score DESC NULLS LAST, path"
 
@@ -48,6 +49,8 @@ def find_missing(db: Workspace, cache: PartCache, verified: datetime | None) -> 
     needed = db.rows("SELECT DISTINCT part FROM cached SEMI JOIN files USING (image_id)")
     damaged = cache.verify({row["part"] for row in needed}, verified)
     db.run("DELETE FROM cached WHERE passing OR part IN $parts::VARCHAR[]", parts=damaged)
+    # The first release refused PNG files with much metadata, and cached Pillow's message.
+    db.run("DELETE FROM cached WHERE error LIKE '%MAX_TEXT_CHUNK%'")
     db.run(f"""
         CREATE TABLE work AS
         SELECT {WORK_COLUMNS} FROM files ANTI JOIN cached USING (image_id)

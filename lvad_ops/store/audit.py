@@ -18,6 +18,7 @@ WORK = pa.schema(
         "image_id": pa.string(),
         "content_id": pa.string(),
         "bit_depth": pa.int8(),
+        "size": pa.int64(),
         # Every file with this content, so that the loss of one copy does not lose them all.
         "paths": pa.list_(pa.binary()),
     }
