@@ -135,7 +135,9 @@ class RetrainSettings(Settings):
     seed: int = Field(0, ge=0, lt=2**32)
     false_alarm_rate: float = Field(0.05, gt=0, lt=0.5)
     tolerance: Share = 0.02
-    """How much lower a candidate's AUROC may be than the live model's."""
+    """How much lower a candidate's AUROC may be than the live or the best earlier model's."""
+    min_auroc: Share = 0.6
+    """The least AUROC with which any candidate goes live. Chance is 0.5, and 0 turns this off."""
 
 
 class InspectSettings(ScanSettings, GateSettings):

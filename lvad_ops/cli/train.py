@@ -34,8 +34,11 @@ def train(
         float, typer.Option(help="The share of good parts that may be flagged.")
     ] = _DEFAULTS.false_alarm_rate,
     tolerance: Annotated[
-        float, typer.Option(help="How much lower than the live model's its AUROC may be.")
+        float, typer.Option(help="How far its AUROC may fall below the best live model's so far.")
     ] = _DEFAULTS.tolerance,
+    min_auroc: Annotated[
+        float, typer.Option(help="The least AUROC with which a model goes live. Chance is 0.5.")
+    ] = _DEFAULTS.min_auroc,
     detector: Annotated[str, typer.Option(help="patch or classifier.")] = _DEFAULTS.detector,
     cutpaste: Annotated[str, typer.Option(help="conditional or plain.")] = _DEFAULTS.cutpaste,
     samples: Annotated[int, typer.Option(help="Pseudo-defects to make.")] = _DEFAULTS.samples,
@@ -58,7 +61,7 @@ def train(
     home: options.HomeOption = options.DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
-    """Audit photos of good parts, train a defect detector, and put it live if it is no worse."""
+    """Audit photos of good parts, train a defect detector, and put it live if it passes."""
     settings = options.settings_among(locals(), RetrainSettings)
     with terminal.usage_checked():
         source = to_url(good)
