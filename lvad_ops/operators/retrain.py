@@ -1,4 +1,4 @@
-"""Operators that train a defect detector, and put it live if it is no worse."""
+"""Operators that train a defect detector, and put it live if it passes the gate."""
 
 from __future__ import annotations
 
@@ -116,7 +116,7 @@ class TrainClassifierOperator(SourceOperator):
 
 
 class EvaluateModelOperator(SourceOperator):
-    """Gives the candidate a version. Fails, without a retry, if it is worse than the live model.
+    """Gives the candidate a version. Fails, without a retry, if it fails the gate.
 
     :param model: the output of `TrainClassifierOperator`.
     :param validation_conn_id: the validation folder's connection. (templated)
@@ -145,17 +145,16 @@ class EvaluateModelOperator(SourceOperator):
         step = evaluate(store, training, self.open_source(selection.source), validation)
         measured = step.candidate
         gauges = {
-            "auroc": measured.ranking,
-            "recall": measured.caught,
+            "auroc": measured.gate_auroc,
+            "recall": measured.gate_recall,
             "false_alarm_rate": measured.false_alarms / measured.good_images,
             "passed": int(step.accepted),
         }
         send_gauges(store.run_of(step), gauges)
         if not step.accepted:
             raise AirflowFailException(f"{step.version} was refused. {' '.join(step.breaches)}")
-        return output(
-            step, **step.model_dump(include={"version", "live_version", "candidate", "live"})
-        )
+        compared = {"version", "live_version", "candidate", "live", "references"}
+        return output(step, **step.model_dump(include=compared))
 
 
 class PromoteModelOperator(StageOperator):

@@ -15,7 +15,7 @@ def promote(store: Store, evaluation: Evaluation) -> Promotion:
         raise InputError(f"{evaluation.version} was refused. {' '.join(evaluation.breaches)}")
     run = store.run_of(evaluation)
     models = Models(store, run.name)
-    # Clearing an old run's evaluation compares it afresh, and it may well be no worse.
+    # Clearing an old run's evaluation compares it afresh, and it may well pass the gate.
     if (live := models.live()) and run_location_of(live.model) > run.location:
         raise InputError(
             f"{evaluation.version} was not made live: {live.version} is from a later run. "

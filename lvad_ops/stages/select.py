@@ -20,7 +20,7 @@ from lvad_ops.stages.pictures import Row, decoded
 from lvad_ops.stages.plan import file_digest
 from lvad_ops.stages.scan import scan
 from lvad_ops.stages.settle import load_settled
-from lvad_ops.stages.training_set import line_up_good_images, validation_images
+from lvad_ops.stages.training_set import GOOD, line_up_good_images, validation_images
 from lvad_ops.store.audit import INDEX, Fit, Report
 from lvad_ops.store.checks import Checks
 from lvad_ops.store.features import FeatureCache
@@ -68,6 +68,7 @@ def select(
             found = scan(store, run, validation, at_training_depth)
             db.load_file("validation", FILES, store.folder, found.files)
             labelled = validation_images(db, str(validation), settings.label)
+            _require_readable_defects(db, labelled, validation, settings.label)
             validation = validation.sibling(found.source)
         label, unfit = line_up_good_images(db, shown(scanned.given), settings.label)
         good = _assign_roles(db, store, models, settings)
@@ -117,6 +118,24 @@ def trained_on(store: Store, version: Version | None) -> set[str]:
     """The content ids of a version's training images."""
     rows = selected(store, store.step(version.selection, Selection), "train") if version else []
     return {row["content_id"] for row in rows}
+
+
+def _require_readable_defects(
+    db: Workspace, labelled: list[Row], folder: Folder, good_label: str | None
+) -> None:
+    """Otherwise the gate would use pseudo-defects, although the user gave it real ones."""
+    if any(row["defective"] for row in labelled):
+        return
+    example = db.value(
+        "SELECT min(path) FROM validation WHERE status = 'unreadable' "
+        "AND lower(label) <> $good AND label IS DISTINCT FROM $named",
+        good=GOOD,
+        named=good_label,
+    )
+    if example is not None:
+        raise InputError(
+            f"None of the defective validation images in {folder} can be read, such as {example}."
+        )
 
 
 def _is_settled(store: Store, last: Evaluation, models: Models, needs_approval: bool) -> bool:
@@ -170,8 +189,11 @@ def _without_copies(good: list[Row], tested_on: list[Row], models: Models) -> li
 
 
 def _digest(chosen: list[Row], settings: RetrainSettings) -> str:
+    # The default floor is left out, so that digests from before there was one still match.
+    # Another floor counts, so that a refused candidate can be tried again under it.
+    is_default = settings.min_auroc == RetrainSettings().min_auroc
     shaping: list[Any] = [
-        settings.model_dump_json(exclude={"weights"}),
+        settings.model_dump_json(exclude={"weights", "min_auroc"} if is_default else {"weights"}),
         settings.weights and file_digest(settings.weights),
         [(row["image_id"], row["role"], row["defective"]) for row in chosen],
     ]

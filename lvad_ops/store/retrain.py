@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import pyarrow as pa
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
+from lvad_ops.methods.appearance import Baseline
 from lvad_ops.methods.calibration import Calibration
 from lvad_ops.settings import RetrainSettings
 from lvad_ops.store.audit import WORK
-from lvad_ops.store.records import Step
+from lvad_ops.store.records import Record, Step
 
 # `role` is "train", "calibration", "gate", or "validation" for the user's labelled images.
 SELECTED = pa.schema([*WORK, ("role", pa.string()), ("defective", pa.bool_())])
@@ -79,6 +80,17 @@ class Training(Step):
         return self.file("model.safetensors")
 
 
+class Appearance(Record):
+    """How a model's training images are lit and framed, for its inspections to compare with."""
+
+    baseline: Baseline
+
+
+def appearance_path(model: str) -> str:
+    """Where the `Appearance` of the model at this path is stored."""
+    return f"{model.rpartition('/')[0]}/appearance.json"
+
+
 class Metrics(BaseModel):
     good_images: int
     false_alarms: int
@@ -86,19 +98,26 @@ class Metrics(BaseModel):
     # On labelled defects; absent without any.
     auroc: float | None
     recall: float | None
-    # On pseudo-defects, which stand in where there are no labelled ones.
+    # On pseudo-defects, which stand in where there are no labelled ones, or too few.
     pseudo_auroc: float | None
     pseudo_recall: float | None
 
     @property
-    def ranking(self) -> float:
-        """The AUROC that the gate compares."""
-        return self.pseudo_auroc or self.auroc or 0
+    def gate_auroc(self) -> float:
+        """The AUROC that the gate compares: on labelled defects, if there are any."""
+        return (self.auroc if self.defects else self.pseudo_auroc) or 0.0
 
     @property
-    def caught(self) -> float:
-        """The recall that the gate compares."""
-        return self.pseudo_recall or self.recall or 0
+    def gate_recall(self) -> float:
+        """The recall that the gate compares: on labelled defects, if there are any."""
+        return (self.recall if self.defects else self.pseudo_recall) or 0.0
+
+
+class BestVersions(BaseModel):
+    """The versions with the best AUROC and the best recall, which are often one version."""
+
+    auroc: str
+    recall: str
 
 
 class Evaluation(Step):
@@ -112,6 +131,12 @@ class Evaluation(Step):
     candidate: Metrics
     live: Metrics | None
     breaches: list[str]
+    # Evaluations from before the gate had a floor and references lack the fields below.
+    min_auroc: float | None = None
+    # The best earlier live versions, on the same images. The live model is not repeated here.
+    references: dict[str, Metrics] = Field(default_factory=dict)
+    # The references of later candidates, should this one go live.
+    best: BestVersions | None = None
 
     @property
     def accepted(self) -> bool:

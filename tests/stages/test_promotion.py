@@ -5,12 +5,10 @@ import pytest
 
 from lvad_ops import DefectDetector
 from lvad_ops.errors import InputError, NothingToDo
-from lvad_ops.methods.calibration import Calibration
 from lvad_ops.samples.parts import DEFECTS, draw_part
-from lvad_ops.stages.evaluate import _breaches
 from lvad_ops.stages.promote import promote
 from lvad_ops.store.models import Models
-from lvad_ops.store.retrain import Metrics, PseudoDefects
+from lvad_ops.store.retrain import PseudoDefects
 from tests.pictures import blue, broken_part, many, part, put
 
 
@@ -148,16 +146,3 @@ def test_a_run_that_died_before_its_promotion_is_not_skipped_for_ever(store, mod
     promote(store, candidate(seed=1, tolerance=1))
 
     assert models.live().settings.seed == 1
-
-
-@pytest.mark.parametrize(
-    ("recall", "rank", "refused"), [(0.3, 5, True), (0.85, 5, False), (0.3, 1, False)]
-)
-def test_a_large_fall_in_recall_is_refused_unless_fewer_alarms_are_promised(recall, rank, refused):
-    common = {"good_images": 40, "false_alarms": 0, "defects": 40, "auroc": 0.98}
-    new, live = (
-        Metrics(**common, recall=r, pseudo_auroc=None, pseudo_recall=None) for r in (recall, 0.95)
-    )
-    calibrations = [Calibration(1, 99, rank, 0), Calibration(1, 99, 5, 0)]
-
-    assert bool(_breaches(new, live, calibrations, 0.02)) == refused

@@ -1,0 +1,38 @@
+"""How well a detector's scores separate defects from good images."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.stats import mannwhitneyu
+from sklearn.metrics import roc_auc_score
+
+_SIGNIFICANCE = 0.05
+
+
+@dataclass(frozen=True)
+class Scores:
+    good: NDArray[np.float64]
+    defects: NDArray[np.float64]
+
+    @property
+    def auroc(self) -> float:
+        is_defect = np.repeat([False, True], [len(self.good), len(self.defects)])
+        return float(roc_auc_score(is_defect, np.concatenate([self.good, self.defects])))
+
+    @property
+    def beats_chance(self) -> bool:
+        """Whether random scores would seldom reach this AUROC on so many images."""
+        test = mannwhitneyu(self.defects, self.good, alternative="greater")
+        return bool(test.pvalue < _SIGNIFICANCE)
+
+    def false_alarms(self, threshold: float) -> int:
+        return int((self.good > threshold).sum())
+
+    def recall(self, threshold: float, max_false_alarms: int | None = None) -> float:
+        """If the threshold gives more than `max_false_alarms`, it is raised until it does not."""
+        if max_false_alarms is not None and max_false_alarms < len(self.good):
+            threshold = max(threshold, float(np.sort(self.good)[-1 - max_false_alarms]))
+        return float((self.defects > threshold).mean())
