@@ -67,6 +67,8 @@ class InspectionResult:
                 "Report": facts["report"],
             }
         )
+        if self.inspection.warnings:
+            terminal.say("\nWarning: " + "\n".join(self.inspection.warnings))
 
 
 def run_inspection(home: Home, job: InspectJob) -> InspectionResult:

@@ -15,6 +15,7 @@ from lvad_ops.images.frames import to_frame
 from lvad_ops.progress import Progress
 from lvad_ops.stages import outcomes
 from lvad_ops.stages.bit_depth import show_at_training_depth
+from lvad_ops.stages.inspection_warnings import find_warnings
 from lvad_ops.stages.pictures import Row, decoded
 from lvad_ops.store.audit import INDEX, RESULTS
 from lvad_ops.store.inspection import Inspection, InspectionSummary, ScoreCache
@@ -60,6 +61,9 @@ def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
             promised_rate=version.calibration.promised_rate,
             summary=InspectionSummary(
                 **outcomes.count_results(db), scored=scored, threshold=version.calibration.threshold
+            ),
+            warnings=find_warnings(
+                db, db.named("results"), db.named("work"), store, version, cache
             ),
         )
         write_batches(store.folder, step.index, INDEX, db.batches("FROM images ORDER BY image_id"))

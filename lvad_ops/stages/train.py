@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import hashlib
 
+from PIL import Image
+
 from lvad_ops.detectors.detector import DefectDetector
 from lvad_ops.folder import Folder
+from lvad_ops.methods import appearance
 from lvad_ops.stages.cutpaste import stored_samples
 from lvad_ops.stages.pictures import load_frames
 from lvad_ops.stages.select import selected
 from lvad_ops.store.checkpoints import StoredCheckpoints
-from lvad_ops.store.retrain import PseudoDefects, Selection, Training
+from lvad_ops.store.retrain import Appearance, PseudoDefects, Selection, Training, appearance_path
 from lvad_ops.store.store import Store
 
 
@@ -40,6 +43,8 @@ def train(store: Store, pseudo_defects: PseudoDefects, source: Folder) -> Traini
         losses=losses,
     )
     store.folder.write(step.model, model)
+    baseline = appearance.baseline(appearance.miniatures(map(Image.fromarray, frames)))
+    store.folder.write(appearance_path(step.model), Appearance(baseline=baseline).to_bytes())
     store.commit(step)
     checkpoints.clear()
     return step

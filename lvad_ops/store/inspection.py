@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import pyarrow as pa
+from pydantic import Field
 
 from lvad_ops.folder import Folder
 from lvad_ops.store.audit import Counts
@@ -36,6 +37,8 @@ class Inspection(Step):
     cache_key: str
     promised_rate: float
     summary: InspectionSummary
+    # Sentences about the batch as a whole. They do not fail the gate.
+    warnings: list[str] = Field(default_factory=list)
 
     @property
     def results(self) -> str:
@@ -48,4 +51,9 @@ class Inspection(Step):
     def facts(self, store: Folder) -> dict[str, Any]:
         """What XCom, asset events and `--json` tell of an inspection."""
         summary = self.summary.model_dump(exclude={"drift", "issues"})
-        return {"results": store.locate(self.results), "version": self.version, **summary}
+        return {
+            "results": store.locate(self.results),
+            "version": self.version,
+            **summary,
+            "warnings": self.warnings,
+        }
