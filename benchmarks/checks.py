@@ -12,10 +12,10 @@ from sklearn.metrics import average_precision_score
 
 from benchmarks import datasets, tables
 from benchmarks.defects import command
+from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.images.decode import decode
 from lvad_ops.methods import drift, quality
 from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE
-from lvad_ops.settings import CheckSettings
 
 # How a copy is made: its scale, suffix and quality.
 COPIES = [(1, "jpg", 90), (1, "jpg", 50), (1, "webp", 80), (0.5, "jpg", 75), (2, "jpg", 85)]
@@ -97,7 +97,7 @@ class Bench:
                     shift = images.test(images.novelty(vectors[new], measured.iloc[new]))
                     fired[column : column + 2] += (
                         shift.p_value < DRIFT_FALSE_ALARM_RATE,
-                        drift.is_large(shift, CheckSettings().max_drift, among=600),
+                        drift.is_large(shift, AuditSettings().max_drift, among=600),
                     )
             tables.row(name, *fired)
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import numpy as np
 
+from lvad_ops.backbones.identity import cache_key
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
 from lvad_ops.images.decode import decode
 from lvad_ops.settings import FeatureSettings
-from lvad_ops.stages.plan import cache_key
 
 CACHE = Path(__file__).parent / ".cache"
 # Where Debian's package dataset-fashion-mnist puts it.
@@ -33,7 +33,7 @@ def features(folder: Path, pattern: str = "*/*", **settings) -> Labelled:
         raise SystemExit(f"No images match {folder / pattern}")
     cached = CACHE / f"{folder.name}-{len(paths)}-{cache_key(FeatureSettings(**settings))}.npy"
     if not cached.exists():
-        from lvad_ops.images.backbone import Backbone
+        from lvad_ops.backbones.backbone import Backbone
 
         CACHE.mkdir(exist_ok=True)
         np.save(cached, embed(Backbone(FeatureSettings(**settings)), paths))

@@ -13,7 +13,7 @@ import httpx
 
 from benchmarks import tables
 from benchmarks.generated import generated_audit
-from lvad_ops.cli.home import Home
+from lvad_ops.home import Home
 
 CLASSES, WIDTH, ROUNDS = 10, 64, 15
 PAGES = {

@@ -6,24 +6,26 @@ import io
 import numpy as np
 from PIL import Image
 
+from lvad_ops.audits.features import FeatureCache
+from lvad_ops.audits.records import Extraction, Plan
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.audits.steps.check import check
+from lvad_ops.audits.steps.fit import fit
+from lvad_ops.audits.steps.gate import gate
+from lvad_ops.audits.steps.report import report
+from lvad_ops.audits.steps.score import score
+from lvad_ops.backbones.identity import cache_key
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
+from lvad_ops.gates.records import Verdict
 from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.methods.copies import SIGNATURE_BYTES
 from lvad_ops.methods.defaults import MEASURES
-from lvad_ops.settings import AuditSettings, FeatureSettings
-from lvad_ops.stages.check import check
-from lvad_ops.stages.fit import fit
-from lvad_ops.stages.gate import gate
-from lvad_ops.stages.plan import cache_key
-from lvad_ops.stages.report import report
-from lvad_ops.stages.score import score
-from lvad_ops.store.audit import Extraction, Plan, Verdict
-from lvad_ops.store.features import FeatureCache
-from lvad_ops.store.records import Origin
-from lvad_ops.store.scan import FILES, Scan
-from lvad_ops.store.store import Store
-from lvad_ops.store.tables import to_batches, write_batches
+from lvad_ops.scans.records import FILES, Scan
+from lvad_ops.settings import FeatureSettings
+from lvad_ops.storage.records import Origin
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import to_batches, write_batches
 
 STRANGERS = 0.02
 

@@ -1,4 +1,4 @@
-"""How often the gate fails over thirty nights of healthy growth, and how soon it stops a trickle."""
+"""How often the gate fails in thirty nights of healthy growth, and when it stops a trickle."""
 
 import argparse
 import random

@@ -12,6 +12,7 @@ import pyarrow.parquet as pq
 import torch
 from anomalib.models import Patchcore
 from anomalib.models.components import KCenterGreedy
+from more_itertools import chunked
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 from torchvision.transforms.functional import to_tensor
@@ -20,7 +21,6 @@ from benchmarks import tables
 from benchmarks.commands import command
 from benchmarks.coreset import farthest_first
 from lvad_ops import DefectDetector, RetrainSettings
-from lvad_ops.concurrency import batched
 from lvad_ops.images.decode import decode
 from lvad_ops.images.frames import to_frame
 
@@ -62,7 +62,7 @@ def patchcore(product: Path, backbone: str, side: int = 256, shares=CORESETS) ->
         return module.pre_processor.transform(to_tensor(Image.open(path).convert("RGB")))
 
     def run(paths: list[Path]) -> tuple[list, float]:
-        start, batches = time.perf_counter(), batched(map(prepared, paths), BATCH_SIZE)
+        start, batches = time.perf_counter(), chunked(map(prepared, paths), BATCH_SIZE)
         return [module.model(torch.stack(b)) for b in batches], time.perf_counter() - start
 
     module.model.train()

@@ -10,10 +10,10 @@ import torch
 from onnxruntime import quantization
 
 from benchmarks import tables
-from lvad_ops.images.backbone import Backbone
-from lvad_ops.images.hardware import has_bfloat16
-from lvad_ops.images.inference import BATCH_SIZE
-from lvad_ops.images.weights import load_model
+from lvad_ops.backbones.backbone import Backbone
+from lvad_ops.backbones.hardware import has_bfloat16
+from lvad_ops.backbones.inference import BATCH_SIZE
+from lvad_ops.backbones.weights import load_model
 from lvad_ops.settings import FeatureSettings
 
 BATCHES = 20

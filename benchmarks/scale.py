@@ -9,10 +9,10 @@ from pathlib import Path
 
 from benchmarks import tables
 from benchmarks.generated import STAGES, generated_extraction
-from lvad_ops.folder import Folder
+from lvad_ops.retention.prune import prune
 from lvad_ops.settings import RetentionSettings
-from lvad_ops.stages.retention.prune import prune
-from lvad_ops.store.store import Store
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 
 WIDTH = 2048
 

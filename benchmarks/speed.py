@@ -13,6 +13,7 @@ from typing import get_args
 import numpy as np
 import timm
 import torch
+from more_itertools import chunked
 from PIL import Image
 from sklearn.cluster import KMeans
 from torchvision import transforms
@@ -20,18 +21,17 @@ from torchvision import transforms
 from benchmarks import datasets, tables
 from benchmarks.commands import command
 from lvad_ops import LVAD
-from lvad_ops.concurrency import batched
-from lvad_ops.folder import Folder
-from lvad_ops.images.fusion import FusedConv
-from lvad_ops.images.hardware import best_device, has_bfloat16
-from lvad_ops.images.quantization import Grid, Int8Conv
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.audits.steps.extract import extract
+from lvad_ops.audits.steps.plan import plan
+from lvad_ops.backbones.fusion import FusedConv
+from lvad_ops.backbones.hardware import best_device, has_bfloat16
+from lvad_ops.backbones.quantization import Grid, Int8Conv
 from lvad_ops.methods.defaults import LVADMethod
-from lvad_ops.settings import AuditSettings
-from lvad_ops.stages.extract import extract
-from lvad_ops.stages.plan import plan
-from lvad_ops.stages.scan import scan
-from lvad_ops.store.records import Origin
-from lvad_ops.store.store import Store
+from lvad_ops.scans.scan import scan
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.records import Origin
+from lvad_ops.storage.store import Store
 
 # ResNet-50's multiplications and additions for one image at 224 px.
 OPERATIONS = 8.2e9
@@ -57,7 +57,7 @@ def plain_rate(photos: Path, batch_size: int) -> float:
     )
     rates = []
     with torch.inference_mode():
-        for batch in batched(paths, batch_size):
+        for batch in chunked(paths, batch_size):
             start = time.perf_counter()
             model(torch.stack([prepare(Image.open(path).convert("RGB")) for path in batch]))
             rates.append(len(batch) / (time.perf_counter() - start))

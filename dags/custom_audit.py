@@ -1,26 +1,46 @@
-"""The operators in an Airflow DAG of your own, which goes on to use the results."""
+"""An Airflow DAG of your own: ingest new photos, audit them, and train on the clean manifest.
+
+Its parameters default to the photos that `lvad-ops demo` makes.
+"""
+
+import shutil
+from pathlib import Path
 
 from airflow.sdk import DAG, task
 
-from lvad_ops.operators import (
-    ExtractFeaturesOperator,
-    FitLVADOperator,
-    ScanImagesOperator,
-    ScoreLVADOperator,
-)
+from lvad_ops import AuditSettings, audit_task_group
 
 
 @task
-def list_outliers(scores: dict) -> list[str]:
-    import pyarrow.parquet as pq
+def ingest(params: dict) -> str:
+    """Copy the photos that have landed into the data set."""
+    landing, data_set = (Path(params[name]).expanduser() for name in ("folder", "data_set"))
+    shutil.copytree(landing, data_set, dirs_exist_ok=True)
+    return str(data_set)
 
-    flagged = pq.read_table(scores["results"], filters=[("flagged", "=", True)])
-    return flagged["path"].to_pylist()[:20]
+
+@task
+def train(audit: dict, params: dict) -> int:
+    """Fit a small classifier on the images that passed. This runs only if the gate did."""
+    import joblib
+    import numpy as np
+    import pandas as pd
+    from PIL import Image
+    from sklearn.neighbors import KNeighborsClassifier
+
+    clean = pd.read_parquet(audit["clean_manifest"]).dropna(subset="label")
+    pixels = [np.ravel(Image.open(path).convert("RGB").resize((16, 16))) for path in clean.path]
+    model = KNeighborsClassifier().fit(pixels, clean.label.tolist())
+    joblib.dump(model, Path(params["model"]).expanduser())
+    return len(clean)
 
 
-with DAG("lvad_custom_audit", params={"folder": "~/.lvad-ops/demo/photos"}) as dag:
-    scan = ScanImagesOperator(task_id="scan", source="{{ params.folder }}")
-    extract = ExtractFeaturesOperator(task_id="extract", scan=scan.output)
-    fit = FitLVADOperator(task_id="fit", features=extract.output)
-    score = ScoreLVADOperator(task_id="score", models=fit.output)
-    list_outliers(score.output)
+places = {
+    "folder": "~/.lvad-ops/demo/photos",
+    "data_set": "~/.lvad-ops/demo/ingested",
+    "model": "~/.lvad-ops/demo/classifier.joblib",
+}
+with DAG("lvad_custom_audit", params=places) as dag:
+    settings = AuditSettings(max_flagged_share=0.3)
+    audit = audit_task_group(ingest(), name="ingested", settings=settings)
+    train(audit.output)

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from typing import TypeVar
+
+from more_itertools import chunked
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -33,12 +34,6 @@ def threaded_map(function: Callable[[T], R], items: Iterable[T], *, threads: int
 
 def chunked_map(function: Callable[[T], R], items: Iterable[T], *, threads: int) -> Iterator[R]:
     """As `threaded_map`, for work so brief that handing over each item would cost as much."""
-    chunks = batched(items, _CHUNK)
+    chunks = chunked(items, _CHUNK)
     for results in threaded_map(lambda chunk: [*map(function, chunk)], chunks, threads=threads):
         yield from results
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    iterator = iter(items)
-    while batch := list(islice(iterator, size)):
-        yield batch

@@ -1,48 +1,33 @@
-"""Ready-made DAGs."""
+"""Ready-made DAGs. Each holds one task group, whose id is left out of its tasks' ids."""
 
 from __future__ import annotations
 
 from datetime import timedelta
 from typing import Any
 
-from airflow.providers.standard.operators.hitl import ApprovalOperator
 from airflow.sdk import DAG
 
-from lvad_ops import operators
-from lvad_ops.errors import InputError
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.defects.settings import InspectSettings, RetrainSettings
 from lvad_ops.operators.assets import (
     DEFAULT_POLL_SECONDS,
     audited_asset,
     files_asset,
-    inspected_asset,
     model_asset,
 )
-from lvad_ops.operators.base import as_text, is_fixed
-from lvad_ops.operators.connections import Location
-from lvad_ops.settings import (
-    AuditSettings,
-    InspectSettings,
-    Placement,
-    RetrainSettings,
-    check_name,
-    default_name,
+from lvad_ops.settings import Placement
+from lvad_ops.storage.folder import Location
+from lvad_ops.storage.names import check_name, dag_id_for
+from lvad_ops.task_groups import (
+    ANYWHERE,
+    audit_task_group,
+    inspect_task_group,
+    name_for,
+    retrain_task_group,
 )
 
 # Stands for a pipeline's own schedule, because None means "only when triggered by hand".
 ON_EVENTS: Any = object()
-_ANYWHERE = Placement()
-
-_APPROVAL_TEXT = """
-{% set facts = ti.xcom_pull(task_ids="evaluate") %}
-| | Version | AUROC | On pseudo-defects | False alarms |
-| --- | --- | --- | --- | --- |
-{% for role, version, m in [("Candidate", facts.version, facts.candidate),
-                            ("Live", facts.live_version, facts.live)] if m -%}
-| {{ role }} | {{ version }} | {{ "%.3f" % m.auroc if m.auroc is not none }} \
-| {{ "%.3f" % m.pseudo_auroc if m.pseudo_auroc is not none }} \
-| {{ m.false_alarms }} of {{ m.good_images }} |
-{% endfor %}
-"""
 
 
 def audit_dag(
@@ -55,7 +40,7 @@ def audit_dag(
     store: Location | None = None,
     store_conn_id: str | None = None,
     max_parallel_shards: int = 4,
-    heavy: Placement = _ANYWHERE,
+    heavy: Placement = ANYWHERE,
     **dag_arguments: Any,
 ) -> DAG:
     """A DAG that audits `source`, and updates `audited_asset(name)` when the gate allows.
@@ -65,48 +50,19 @@ def audit_dag(
     :param heavy: where they run.
     :param dag_arguments: passed on to `DAG`.
     """
-    name = _name_for(source, name)
-    settings = settings or AuditSettings()
-    where = _where(store, store_conn_id)
+    name = name_for(source, name)
     with _dag("audit", name, schedule, dag_arguments) as dag:
-        scan = operators.ScanImagesOperator(
-            task_id="scan",
-            source=source,
-            source_conn_id=source_conn_id,
+        audit_task_group(
+            source,
             name=name,
             settings=settings,
-            **where,
-        )
-        plan = operators.PlanShardsOperator(
-            task_id="plan", scan=scan.output, settings=settings, **where
-        )
-        extract = operators.ExtractFeaturesOperator.partial(
-            task_id="extract",
             source_conn_id=source_conn_id,
-            max_active_tis_per_dag=max_parallel_shards,
-            **heavy.task_arguments(),
-            **where,
-        ).expand(shard=plan.output)
-        fit = operators.FitLVADOperator(
-            task_id="fit", features=extract.output, settings=settings, **where
+            store=store,
+            store_conn_id=store_conn_id,
+            max_parallel_shards=max_parallel_shards,
+            heavy=heavy,
+            prefix_group_id=False,
         )
-        score = operators.ScoreLVADOperator(
-            task_id="score", models=fit.output, settings=settings, **where
-        )
-        check = operators.CheckImagesOperator(
-            task_id="check", scores=score.output, settings=settings, **where
-        )
-        report = operators.AuditReportOperator(
-            task_id="report", results=check.output, settings=settings, **where
-        )
-        operators.AuditGateOperator(
-            task_id="gate",
-            report=report.output,
-            settings=settings,
-            outlets=[audited_asset(name)],
-            **where,
-        )
-        report >> operators.PruneStoreOperator(task_id="prune", **where)
     return dag
 
 
@@ -117,7 +73,7 @@ def retrain_dag(
     schedule: Any = ON_EVENTS,
     settings: RetrainSettings | None = None,
     approval: bool = False,
-    heavy: Placement = _ANYWHERE,
+    heavy: Placement = ANYWHERE,
     source_conn_id: str | None = None,
     validation_conn_id: str | None = None,
     store: Location | None = None,
@@ -133,31 +89,19 @@ def retrain_dag(
     :param dag_arguments: passed on to `DAG`.
     """
     schedule = audited_asset(name) if schedule is ON_EVENTS else schedule
-    where = _where(store, store_conn_id)
-    reading = {**where, "source_conn_id": source_conn_id}
-    placed = {**reading, **heavy.task_arguments()}
     with _dag("retrain", check_name(name), schedule, dag_arguments) as dag:
-        select = operators.SelectImagesOperator(
-            task_id="select",
-            name=name,
+        retrain_task_group(
+            name,
             validation=validation,
-            validation_conn_id=validation_conn_id,
             settings=settings,
-            needs_approval=approval,
-            **where,
+            approval=approval,
+            heavy=heavy,
+            source_conn_id=source_conn_id,
+            validation_conn_id=validation_conn_id,
+            store=store,
+            store_conn_id=store_conn_id,
+            prefix_group_id=False,
         )
-        paste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output, **reading)
-        train = operators.TrainClassifierOperator(task_id="train", samples=paste.output, **placed)
-        evaluate = operators.EvaluateModelOperator(
-            task_id="evaluate", model=train.output, validation_conn_id=validation_conn_id, **placed
-        )
-        promote = operators.PromoteModelOperator(
-            task_id="promote", evaluation=evaluate.output, outlets=[model_asset(name)], **where
-        )
-        if approval:
-            subject = f"Put the new model of {name} live?"
-            approve = ApprovalOperator(task_id="approve", subject=subject, body=_APPROVAL_TEXT)
-            evaluate >> approve >> promote
     return dag
 
 
@@ -168,7 +112,7 @@ def inspect_dag(
     schedule: Any = ON_EVENTS,
     poll_seconds: float = DEFAULT_POLL_SECONDS,
     settings: InspectSettings | None = None,
-    heavy: Placement = _ANYWHERE,
+    heavy: Placement = ANYWHERE,
     source_conn_id: str | None = None,
     store: Location | None = None,
     store_conn_id: str | None = None,
@@ -184,50 +128,24 @@ def inspect_dag(
     if schedule is ON_EVENTS:
         new_files = files_asset(source, conn_id=source_conn_id, poll_seconds=poll_seconds)
         schedule = new_files | model_asset(name)
-    where = _where(store, store_conn_id)
-    reading = {**where, "source_conn_id": source_conn_id}
     with _dag("inspect", check_name(name), schedule, dag_arguments) as dag:
-        scan = operators.ScanImagesOperator(
-            task_id="scan",
-            source=source,
+        inspect_task_group(
+            source,
             name=name,
-            pipeline="inspect",
             settings=settings,
-            **reading,
+            heavy=heavy,
+            source_conn_id=source_conn_id,
+            store=store,
+            store_conn_id=store_conn_id,
+            prefix_group_id=False,
         )
-        inspect = operators.InspectImagesOperator(
-            task_id="inspect", scan=scan.output, **reading, **heavy.task_arguments()
-        )
-        report = operators.InspectionReportOperator(
-            task_id="report", results=inspect.output, settings=settings, **where
-        )
-        operators.InspectionGateOperator(
-            task_id="gate",
-            report=report.output,
-            settings=settings,
-            outlets=[inspected_asset(name)],
-            **where,
-        )
-        report >> operators.PruneStoreOperator(task_id="prune", **where)
     return dag
-
-
-def _where(store: Location | None, conn_id: str | None) -> dict[str, Any]:
-    return {"store": as_text(store), "store_conn_id": conn_id}
-
-
-def _name_for(source: Location, name: str | None) -> str:
-    if name is not None:
-        return check_name(name)
-    if not is_fixed(source):
-        raise InputError("A templated or relative source is not one fixed place: give a `name`.")
-    return default_name(source)
 
 
 def _dag(pipeline: str, name: str, schedule: Any, overrides: dict[str, Any]) -> DAG:
     retries = {"retries": 2, "retry_delay": timedelta(minutes=1)}
     arguments = {
-        "dag_id": f"lvad_{pipeline}_{name}",
+        "dag_id": dag_id_for(pipeline, name),
         "tags": ["lvad-ops", pipeline],
         # A run sees the data as it is now, so a missed one has nothing to catch up on.
         "catchup": False,

@@ -11,6 +11,8 @@ os.environ.setdefault("SCIPY_ARRAY_API", "1")
 # No S3 client may look for credentials on the network.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+pytest_plugins = ["tests.fixtures"]
+
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -1,1 +1,1 @@
-"""The `lvad-ops` command and its embedded Airflow."""
+"""The `lvad-ops` command. It parses options, calls the Python API, and prints."""

@@ -1,20 +1,13 @@
 """`lvad-ops audit`."""
 
-from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+import lvad_ops
+from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.cli import options, terminal
-from lvad_ops.cli.embedded import run_job
-from lvad_ops.cli.home import Home
-from lvad_ops.cli.jobs import AuditJob, saved_unless_it_fails
-from lvad_ops.folder import Folder, shown, to_url
-from lvad_ops.report import gate_wording, wording
-from lvad_ops.settings import AuditSettings, check_name, default_name
-from lvad_ops.store.audit import Report, Verdict
-from lvad_ops.store.checks import Checks
-from lvad_ops.store.scan import Scan
+from lvad_ops.home import DEFAULT_HOME
 
 _DEFAULTS = AuditSettings()
 
@@ -42,6 +35,14 @@ def audit(
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="ISSUE", help="Do not raise this issue.")
     ] = None,
+    check: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="CHECK[.SETTING=VALUE]",
+            help="Add a check of your own by its import path, or change a check's setting, as in "
+            "quality.dark=0.5.",
+        ),
+    ] = None,
     preset: Annotated[
         str | None, typer.Option(help="fast: a small backbone. accurate: DINOv2, which is slower.")
     ] = None,
@@ -57,77 +58,25 @@ def audit(
     ] = _DEFAULTS.precision,
     method: Annotated[str, typer.Option(help="neighbourhood or paper.")] = _DEFAULTS.method,
     bit_depth: options.BitDepthOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Find outliers, wrong labels, duplicates, bad pictures and drift in a data set."""
     settings = options.settings_among(locals(), AuditSettings)
     settings["max_issue_shares"] = dict(limit.partition("=")[::2] for limit in max_share or [])
+    settings["checks"] = _check_options(check or [])
     with terminal.usage_checked():
-        job = AuditJob(
-            name=default_name(source) if name is None else check_name(name),
-            source=to_url(source),
-            settings=AuditSettings.model_validate(settings),
-        )
-    with terminal.failures_explained(as_json):
-        result = run_audit(Home.prepare(home), job)
-    terminal.conclude(result, result.verdict.breaches, as_json)
+        options.check_names(name, source)
+        chosen = AuditSettings.model_validate(settings)
+    with terminal.working(as_json):
+        result = lvad_ops.audit(source, name=name, settings=chosen, home=home)
+    terminal.conclude(result, as_json)
 
 
-@dataclass(frozen=True)
-class AuditResult:
-    job: AuditJob
-    store: Folder
-    scan: Scan
-    checks: Checks
-    report: Report
-    verdict: Verdict
-
-    def facts(self) -> dict[str, Any]:
-        summary = self.checks.summary
-        return {
-            "name": self.job.name,
-            "source": shown(self.job.source),
-            "folder": shown(self.scan.source),
-            "threshold": summary.threshold,
-            "report": self.store.locate(self.report.page),
-            **self.checks.facts(self.store),
-            "layout": summary.layout,
-            "too_small": [group.label for group in summary.classes if group.too_small],
-            "accepted": self.verdict.accepted,
-            "breaches": self.verdict.breaches,
-        }
-
-    def say(self) -> None:
-        summary = self.checks.summary
-        terminal.say(f"Audited {shown(self.job.source)} as {self.job.name}")
-        terminal.say_table(
-            {
-                "Layout": wording.layout(summary),
-                "Images": f"{summary.images:,} ({summary.embedded:,} embedded in this run)",
-                "Bit depth": f"{summary.bit_depth} bits in use in deeper files"
-                if summary.bit_depth
-                else None,
-                "Flagged": f"{summary.flagged:,} ({summary.flagged / summary.images:.1%})",
-                "Issues": wording.issue_counts(summary),
-                "Unreadable": f"{summary.unreadable:,}",
-                "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
-                "Removed": f"{summary.removed:,} of those, by review" if summary.removed else None,
-                "Source": gate_wording.source_change(summary),
-                "Changes": wording.changes(summary.changes) if summary.changes else None,
-                "Drift": wording.drift(summary.drift) if summary.drift else None,
-                "Note": wording.too_small(summary),
-                "Results": self.store.locate(self.checks.results),
-                "Clean": f"{summary.clean:,} in {self.store.locate(self.checks.clean)}",
-                "Report": self.store.locate(self.report.page),
-            }
-        )
-
-
-def run_audit(home: Home, job: AuditJob) -> AuditResult:
-    with terminal.progress_display() as show, saved_unless_it_fails(job, home.dags):
-        verdict = run_job(home, job, show).step(Verdict)
-    report = home.store.step(verdict.report, Report)
-    checks = home.store.step(report.results, Checks)
-    scan = home.store.step(checks.scan, Scan)
-    return AuditResult(job, home.store.folder, scan, checks, report, verdict)
+def _check_options(typed: list[str]) -> dict[str, dict[str, str]]:
+    checks: dict[str, dict[str, str]] = {}
+    for text in typed:
+        path, has_value, value = text.partition("=")
+        name, _, setting = path.rpartition(".") if has_value else (path, "", "")
+        checks.setdefault(name or path, {}).update({setting: value} if has_value else {})
+    return checks

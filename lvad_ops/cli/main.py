@@ -12,8 +12,8 @@ from lvad_ops.cli.up import up
 from lvad_ops.cli.versions import rollback, versions
 
 app = typer.Typer(
-    help="Audit image data sets and detect defects, in an embedded Airflow.\n\n"
-    "Exit status: 0 done, 1 error, 2 wrong usage, 3 a gate said no.",
+    help="Audit image data sets and detect defects.\n\n"
+    "Exit status: 0 done, 1 error, 2 wrong usage, 3 a gate failed.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,

@@ -5,16 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from lvad_ops.cli.home import Home
-from lvad_ops.folder import Folder
+from lvad_ops.home import HOME_VARIABLE, Home
 from lvad_ops.settings import Settings
-from lvad_ops.store.store import Store
-
-DEFAULT_HOME = Path("~/.lvad-ops")
+from lvad_ops.storage.folder import Folder, to_url
+from lvad_ops.storage.names import check_name
+from lvad_ops.storage.store import Store
 
 HomeOption = Annotated[
     Path,
-    typer.Option(envvar="LVAD_OPS_HOME", help="Folder for the embedded Airflow and the store."),
+    typer.Option(envvar=HOME_VARIABLE, help="Folder for the store and the saved settings."),
 ]
 NameOption = Annotated[
     str | None,
@@ -46,9 +45,18 @@ BitDepthOption = Annotated[
 
 
 def open_store(store: str | None, home: Path) -> Store:
-    return Store(Folder.at(store)) if store else Home(home.expanduser().resolve()).store
+    return Store(Folder.at(store)) if store else Home.at(home).store
 
 
 def settings_among(arguments: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:
     """A command's arguments that are settings, by name. Those left at None take the default."""
     return {k: v for k, v in arguments.items() if k in settings.model_fields and v is not None}
+
+
+def check_names(name: str | None, *places: str | None) -> None:
+    """Refuse a name or a URL that could never be used, before any work begins."""
+    if name is not None:
+        check_name(name)
+    for place in places:
+        if place is not None:
+            to_url(place)

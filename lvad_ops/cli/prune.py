@@ -7,6 +7,7 @@ import typer
 from rich.filesize import decimal
 
 from lvad_ops.cli import options, terminal
+from lvad_ops.home import DEFAULT_HOME
 from lvad_ops.settings import RetentionSettings
 
 
@@ -26,14 +27,14 @@ def prune(
         ),
     ] = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Free space in the store. Audits and inspections also do this, once a day."""
     given = options.settings_among(locals(), RetentionSettings)
     with terminal.usage_checked():
         RetentionSettings(**given)
-    from lvad_ops.stages.retention import prune as stage
+    from lvad_ops.retention import prune as stage
 
     with terminal.failures_explained(as_json):
         opened = options.open_store(store, home)

@@ -1,4 +1,4 @@
-"""`lvad-ops review`, `accept` and `export`. They work on the store, and start no Airflow."""
+"""`lvad-ops review`, `accept` and `export`. They work on the store alone."""
 
 import getpass
 from pathlib import Path
@@ -6,17 +6,18 @@ from typing import Annotated, Any
 
 import typer
 
+from lvad_ops import phrases
+from lvad_ops.audits import gate_wording, wording
+from lvad_ops.audits.review import accept as accepting
+from lvad_ops.audits.review import exports
+from lvad_ops.audits.review.decide import Choice, decide
+from lvad_ops.audits.review.decisions import Action, Decision, Decisions
+from lvad_ops.audits.review.exports import FILE_NAMES
+from lvad_ops.audits.stored import StoredAudit, last_audit
 from lvad_ops.cli import options, terminal
-from lvad_ops.errors import InputError
-from lvad_ops.folder import Folder
-from lvad_ops.report import gate_wording, wording
-from lvad_ops.settings import Issue
-from lvad_ops.stages import accept as accepting
-from lvad_ops.stages import review as stage
-from lvad_ops.stages.exports import FILE_NAMES
-from lvad_ops.store.checks import Checks
-from lvad_ops.store.decisions import Action, Decision, Decisions
-from lvad_ops.store.store import Store
+from lvad_ops.home import DEFAULT_HOME
+from lvad_ops.report.latest import latest_path
+from lvad_ops.storage.folder import Folder, shortened
 
 review = typer.Typer(
     help="Decide on images. Decisions follow an image's content, and never touch its file.",
@@ -26,7 +27,7 @@ review = typer.Typer(
 Paths = Annotated[
     list[str] | None, typer.Argument(help="Files or folders, as the audit's results name them.")
 ]
-IssueOption = Annotated[Issue | None, typer.Option(help="Only images that have this issue.")]
+IssueOption = Annotated[str | None, typer.Option(help="Only images that have this issue.")]
 ArrivedOption = Annotated[
     bool, typer.Option("--arrived", help="Only images that came after the last accepted audit.")
 ]
@@ -38,7 +39,7 @@ NameOption = Annotated[
 ]
 
 
-def _add_verdict(action: Action, help_text: str) -> None:
+def _add_action(action: Action, help_text: str) -> None:
     @review.command(action, help=help_text)
     def command(
         paths: Paths = None,
@@ -47,12 +48,12 @@ def _add_verdict(action: Action, help_text: str) -> None:
         drifted: DriftedOption = False,
         name: NameOption = None,
         store: options.StoreOption = None,
-        home: options.HomeOption = options.DEFAULT_HOME,
+        home: options.HomeOption = DEFAULT_HOME,
         as_json: options.JsonOption = False,
     ) -> None:
         _decide(
             action,
-            stage.Choice(paths or (), issue, arrived, drifted),
+            Choice(paths or (), issue, arrived, drifted),
             None,
             name,
             store,
@@ -61,8 +62,8 @@ def _add_verdict(action: Action, help_text: str) -> None:
         )
 
 
-_add_verdict("keep", "Say that images are fine, so that they are no longer flagged.")
-_add_verdict("remove", "Leave images out of audits, the clean manifest and training.")
+_add_action("keep", "Say that images are fine, so that they are no longer flagged.")
+_add_action("remove", "Leave images out of audits, the clean manifest and training.")
 
 
 @review.command()
@@ -74,13 +75,13 @@ def relabel(
     drifted: DriftedOption = False,
     name: NameOption = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Count images as another class's."""
     _decide(
         "relabel",
-        stage.Choice(paths or (), issue, arrived, drifted),
+        Choice(paths or (), issue, arrived, drifted),
         to,
         name,
         store,
@@ -96,13 +97,15 @@ def undo(
     ] = None,
     name: NameOption = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Take a decision back."""
     with terminal.failures_explained(as_json):
         opened = options.open_store(store, home)
-        undone = accepting.undo(opened, _choose(opened, name), getpass.getuser(), number)
+        undone = accepting.undo(
+            opened, last_audit(opened, name).run.name, getpass.getuser(), number
+        )
     text = f"Undid decision {undone.number}: {wording.decision(undone)}"
     if undone.audit:
         text += "\nThe gate has failed again. A model that was trained since is not rolled back."
@@ -113,13 +116,13 @@ def undo(
 def list_decisions(
     name: NameOption = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """List the decisions that stand."""
     with terminal.failures_explained(as_json):
         opened = options.open_store(store, home)
-        standing = Decisions(opened, _choose(opened, name)).standing()
+        standing = Decisions(opened, last_audit(opened, name).run.name).standing()
     lines = [
         f"{d.number:>4}  {d.at:%Y-%m-%d %H:%M} UTC  {d.by}  {wording.decision(d)}" for d in standing
     ]
@@ -129,33 +132,35 @@ def list_decisions(
 def accept(
     name: NameOption = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Accept the last audit's drifted batch, or its loss of images, as the new normal."""
     with terminal.failures_explained(as_json):
-        opened, checks = _last_audit(store, home, name)
-        done = accepting.accept(opened, checks, getpass.getuser())
-    run, summary = opened.run_of(checks), done.checks.summary
-    remaining = gate_wording.asset_is_behind(done.verdict, run)
+        audit = _last_audit(store, home, name)
+        verdict = accepting.accept(audit, getpass.getuser())
+    run, checks = audit.run, StoredAudit.judged_by(audit.store, verdict).checks
+    summary, remaining = checks.summary, gate_wording.asset_is_behind(verdict, run)
     facts = {
         "name": run.name,
         "arrivals": summary.drift.arrivals if summary.drift else 0,
-        "accepted": done.verdict.accepted,
+        "accepted": verdict.accepted,
         "number": summary.acceptance and summary.acceptance.decision,
         "still_flagged": summary.drifted_issues,
         "remaining": remaining,
-        **done.checks.facts(opened.folder),
+        **checks.facts(audit.store.folder),
     }
+    latest = latest_path(run.name, "clean.parquet")
+    clean = audit.store.folder.locate(latest if verdict.accepted else checks.clean)
     lines = [
         f"Accepted the audit of {run.name} at {run.started:%Y-%m-%d %H:%M} UTC as the baseline. "
         f"To take that back, run `lvad-ops review undo {facts['number']} --name {run.name}`.",
-        f"{summary.clean:,} images are clean: {facts['clean_manifest']}",
+        f"{summary.clean:,} images are clean: {shortened(clean)}",
         gate_wording.still_flagged(summary),
         remaining,
     ]
     _conclude(as_json, facts, "\n".join(filter(None, lines)))
-    terminal.refuse(done.verdict.breaches, "On other grounds, the gate still")
+    terminal.fail_if(verdict.breaches, "On other grounds, the gate still")
 
 
 def export(
@@ -165,22 +170,16 @@ def export(
     ] = False,
     name: NameOption = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Write the last audit's clean manifest and findings, with the decisions made since."""
     with terminal.failures_explained(as_json):
-        opened, checks = _last_audit(store, home, name)
         target = Folder.at(folder)
-        if not overwrite and (taken := [file for file in FILE_NAMES if target.exists(file)]):
-            raise InputError(f"{target.locate(taken[0])} exists. Pass --overwrite to replace it.")
-        try:
-            counts = stage.export(opened, checks, target)
-        except OSError as error:
-            raise InputError(f"Cannot write to {target}: {error.strerror or error}.") from error
+        counts = exports.export(_last_audit(store, home, name), target, overwrite)
     text = (
-        f"Wrote {wording.count(counts['clean'], 'clean image')} and "
-        f"{wording.count(counts['findings'], 'finding')} to {target}: {', '.join(FILE_NAMES)}."
+        f"Wrote {phrases.count(counts['clean'], 'clean image')} and "
+        f"{phrases.count(counts['findings'], 'finding')} to {target}: {', '.join(FILE_NAMES)}."
     )
     if counts["held_back"]:
         text += f"\n{counts['held_back']:,} new images are held back until their drift is accepted."
@@ -189,18 +188,18 @@ def export(
 
 def _decide(
     action: Action,
-    choice: stage.Choice,
+    choice: Choice,
     label: str | None,
     name: str | None,
     store: str | None,
     home: Path,
     as_json: bool,
 ) -> None:
-    if choice == stage.Choice():
+    if choice == Choice():
         raise typer.BadParameter("Give paths, --issue, --arrived or --drifted.")
     with terminal.failures_explained(as_json):
-        opened, checks = _last_audit(store, home, name)
-        made = stage.decide(opened, checks, action, choice, getpass.getuser(), label)
+        audit = _last_audit(store, home, name)
+        made = decide(audit, action, choice, getpass.getuser(), label)
     text = f"Decision {made.number}: {wording.decision(made)}"
     if staying := {
         path for target in made.targets if action == "remove" for path in target.staying
@@ -211,25 +210,13 @@ def _decide(
             f"\n{len(twins):,} with the same bytes, such as {min(twins)}, are clean only if you "
             "keep them too."
         )
-    if label and made.label not in {group.label for group in checks.summary.classes}:
+    if label and made.label not in {group.label for group in audit.checks.summary.classes}:
         text += f"\n{made.label} is a new class. If that is a slip, run `lvad-ops review undo`."
     _conclude(as_json, _facts(made), text)
 
 
-def _last_audit(store: str | None, home: Path, name: str | None) -> tuple[Store, Checks]:
-    opened = options.open_store(store, home)
-    return opened, stage.last_checks(opened, _choose(opened, name))
-
-
-def _choose(store: Store, name: str | None) -> str:
-    # A mistyped source leaves a failed run, which is no data set to choose from.
-    names = [n for n in store.folder.names("runs") if next(store.steps(n, "audit", Checks), None)]
-    if not names:
-        raise InputError(f"There is no audit in {store.folder}. Make one with `lvad-ops audit`.")
-    if name in names or (name is None and len(names) == 1):
-        return name or names[0]
-    fault = f"{name} has not been audited" if name else "There are several data sets"
-    raise InputError(f"{fault}. Give --name, one of: {', '.join(names)}.")
+def _last_audit(store: str | None, home: Path, name: str | None) -> StoredAudit:
+    return last_audit(options.open_store(store, home), name)
 
 
 def _facts(decision: Decision) -> dict[str, Any]:

@@ -5,19 +5,25 @@ from __future__ import annotations
 import json
 import signal
 import sys
+import traceback
 import unicodedata
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 import pydantic
 import typer
 from rich import progress as rich
 from rich.console import Console
 
+from lvad_ops import progress
+from lvad_ops.cores import sharing_cores
 from lvad_ops.errors import LvadOpsError
 from lvad_ops.progress import Update
+
+if TYPE_CHECKING:
+    from lvad_ops.report.results import Result
 
 
 class Status(IntEnum):
@@ -43,32 +49,33 @@ def say_json(facts: Mapping[str, Any]) -> None:
     typer.echo(json.dumps(facts))
 
 
-class Result(Protocol):
-    def facts(self) -> dict[str, Any]: ...
-
-    def say(self) -> None: ...
-
-
-def conclude(result: Result, breaches: list[str], as_json: bool) -> None:
+def conclude(result: Result, as_json: bool, gate: str = "The gate") -> None:
     """Print a command's result, and exit as its gate decided."""
     if as_json:
-        say_json(result.facts())
+        say_json(result.to_dict())
     else:
-        result.say()
-    refuse(breaches)
+        say(str(result))
+    fail_if(result.breaches, gate)
 
 
-def refuse(breaches: list[str], gate: str = "The gate") -> None:
+def fail_if(breaches: list[str], gate: str = "The gate") -> None:
     """End the command if there are any."""
     if breaches:
-        say(f"{gate} said no. {' '.join(breaches)}", error=True)
+        say(f"{gate} failed. {' '.join(breaches)}", error=True)
         raise typer.Exit(Status.REFUSED)
+
+
+@contextmanager
+def working(as_json: bool = False) -> Iterator[None]:
+    """Run a pipeline: show its progress, share the machine's cores, and explain its failure."""
+    with failures_explained(as_json), sharing_cores(), showing_progress():
+        yield
 
 
 @contextmanager
 def failures_explained(as_json: bool = False) -> Iterator[None]:
     """Turn an expected failure into its message and an exit status."""
-    # Unwinding stops the embedded Airflow, where the default handler would leave it running.
+    # Unwinding records that the run was interrupted, and stops any Airflow that was started.
     for ending in (signal.SIGTERM, signal.SIGHUP):
         # Under nohup, a closed terminal must still be ignored.
         if signal.getsignal(ending) != signal.SIG_IGN:
@@ -81,6 +88,13 @@ def failures_explained(as_json: bool = False) -> Iterator[None]:
             say(note, error=True)
         if as_json:
             say_json({"error": str(error)})
+        raise typer.Exit(Status.ERROR) from None
+    except (typer.Exit, typer.BadParameter):
+        raise
+    except Exception as error:
+        say(traceback.format_exc(), error=True)
+        if as_json:
+            say_json({"error": f"Unexpected {type(error).__name__}: {error}"})
         raise typer.Exit(Status.ERROR) from None
     except KeyboardInterrupt:
         say("Interrupted. Finished work is kept for the next run.", error=True)
@@ -95,14 +109,15 @@ def usage_checked() -> Iterator[None]:
     except pydantic.ValidationError as invalid:
         first = invalid.errors()[0]
         option = "--" + str(first["loc"][0]).replace("_", "-")
-        option = option.replace("max-issue-shares", "max-share")
-        raise typer.BadParameter(first["msg"], param_hint=option) from None
+        option = option.replace("max-issue-shares", "max-share").replace("checks", "check")
+        message = first["msg"].removeprefix("Value error, ")
+        raise typer.BadParameter(message, param_hint=option) from None
     except LvadOpsError as error:
         raise typer.BadParameter(str(error)) from None
 
 
 @contextmanager
-def progress_display() -> Iterator[Callable[[Update], None]]:
+def showing_progress() -> Iterator[None]:
     """A bar on a terminal; in a pipe or a log, a line for each activity and each quarter done."""
     console = Console(stderr=True)
     display = rich.Progress(
@@ -131,5 +146,9 @@ def progress_display() -> Iterator[Callable[[Update], None]]:
             count = f": {update.done:,} of {update.total:,}" if quarter else ""
             say(update.activity + count, error=True)
 
-    with display:
-        yield show
+    progress.listeners.append(show)
+    try:
+        with display:
+            yield
+    finally:
+        progress.listeners.remove(show)

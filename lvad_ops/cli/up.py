@@ -6,7 +6,6 @@ import secrets
 import signal
 import socket
 import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -17,8 +16,9 @@ import typer
 from filelock import FileLock, Timeout
 
 from lvad_ops.cli import options, terminal
-from lvad_ops.cli.home import Home
+from lvad_ops.cli.embedded import EmbeddedAirflow, airflow_command
 from lvad_ops.errors import InputError, LvadOpsError
+from lvad_ops.home import DEFAULT_HOME, Home
 
 HOST, USER = "127.0.0.1", "admin"
 # Airflow's log server would listen on every interface.
@@ -28,16 +28,17 @@ _SECONDS_TO_START, _SECONDS_TO_STOP = 300, 15
 
 def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 8080,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Open this home's runs in a real Airflow, for this machine only. Ctrl-C stops it."""
+    """Show this home's runs and DAGs in a real Airflow, on loopback. Ctrl-C stops it."""
     with terminal.failures_explained(), ExitStack() as stack:
-        place = Home.prepare(home)
+        prepared = Home.prepare(home)
+        place = EmbeddedAirflow.prepare(prepared.airflow, prepared.store)
         _claim(place, port, stack)
         password, environment = _password(place), _environment(place, port)
         terminal.say("Starting Airflow", error=True)
         try:
-            _prepare_database(place, environment)
+            place.migrate(environment)
             running = {
                 name: stack.enter_context(_component(place, [name, *flags], environment))
                 for name, *flags in _COMPONENTS
@@ -53,30 +54,30 @@ def up(
             terminal.say("Stopping Airflow", error=True)
 
 
-def _claim(home: Home, port: int, stack: ExitStack) -> None:
+def _claim(airflow: EmbeddedAirflow, port: int, stack: ExitStack) -> None:
     try:
-        stack.enter_context(FileLock(home.airflow / "up.lock", blocking=False))
+        stack.enter_context(FileLock(airflow.folder / "up.lock", blocking=False))
         socket.create_server((HOST, port)).close()
     except Timeout:
-        raise InputError(f"Airflow is already up for {home.root}.") from None
+        raise InputError(f"Airflow is already up for {airflow.folder.parent}.") from None
     except OSError as error:
         raise InputError(f"Cannot listen on port {port}: {error.strerror}. Give --port.") from error
 
 
-def _password(home: Home) -> str:
+def _password(airflow: EmbeddedAirflow) -> str:
     """Made once for a home, in the file that Airflow's simple auth manager reads."""
-    file = home.airflow / "simple_auth_manager_passwords.json.generated"
+    file = airflow.folder / "simple_auth_manager_passwords.json.generated"
     if not file.exists():
         file.touch(mode=0o600)
         file.write_text(json.dumps({USER: secrets.token_urlsafe(15)}))
     return str(json.loads(file.read_text())[USER])
 
 
-def _environment(home: Home, port: int) -> dict[str, str]:
+def _environment(airflow: EmbeddedAirflow, port: int) -> dict[str, str]:
     # Without the file, each component would write one with secrets of its own.
-    (home.airflow / "airflow.cfg").touch()
+    (airflow.folder / "airflow.cfg").touch()
     return {
-        **home.environment(),
+        **airflow.environment(),
         "AIRFLOW__API__HOST": HOST,
         "AIRFLOW__API__PORT": str(port),
         "AIRFLOW__API__SECRET_KEY": secrets.token_hex(32),
@@ -89,31 +90,14 @@ def _environment(home: Home, port: int) -> dict[str, str]:
     }
 
 
-def _python(*arguments: str) -> list[str]:
-    # -P keeps the working folder, which may hold anything, out of the import path.
-    return [sys.executable, "-P", "-m", *arguments]
-
-
-def _prepare_database(home: Home, environment: dict[str, str]) -> None:
-    """A command that is running has done so itself, and is waited for only until it has."""
-    command = _python("lvad_ops.cli.database", str(home.root))
-    while True:
-        lock, log_file = FileLock(home.command_lock, timeout=1), home.logs / "database.log"
-        with suppress(Timeout), lock, log_file.open("wb") as log:
-            if subprocess.run(command, env=environment, stdout=log, stderr=log).returncode:
-                raise LvadOpsError(f"Airflow could not set up its database. Log: {log_file}")
-        if home.is_migrated:
-            return
-
-
 @contextmanager
 def _component(
-    home: Home, arguments: list[str], environment: dict[str, str]
+    airflow: EmbeddedAirflow, arguments: list[str], environment: dict[str, str]
 ) -> Iterator[psutil.Popen]:
-    with (home.logs / f"{arguments[0]}.log").open("wb") as log:
+    with (airflow.logs / f"{arguments[0]}.log").open("wb") as log:
         # In a session of its own, so that Ctrl-C reaches only this process, which stops it in turn.
         process = psutil.Popen(
-            _python("airflow", *arguments),
+            airflow_command(arguments),
             env=environment,
             stdin=subprocess.DEVNULL,
             stdout=log,
@@ -143,18 +127,18 @@ def _stop(process: psutil.Popen) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _wait_for_port(home: Home, running: dict[str, psutil.Popen], port: int) -> None:
+def _wait_for_port(airflow: EmbeddedAirflow, running: dict[str, psutil.Popen], port: int) -> None:
     deadline = time.monotonic() + _SECONDS_TO_START
     while time.monotonic() < deadline:
-        _require_running(home, running)
+        _require_running(airflow, running)
         with socket.socket() as client:
             if client.connect_ex((HOST, port)) == 0:
                 return
         time.sleep(0.25)
-    raise LvadOpsError(f"Airflow did not start. Log: {home.logs / 'api-server.log'}")
+    raise LvadOpsError(f"Airflow did not start. Log: {airflow.logs / 'api-server.log'}")
 
 
-def _require_running(home: Home, running: dict[str, psutil.Popen]) -> None:
+def _require_running(airflow: EmbeddedAirflow, running: dict[str, psutil.Popen]) -> None:
     for name, process in running.items():
         if process.poll() is not None:
-            raise LvadOpsError(f"Airflow's {name} stopped. Log: {home.logs / f'{name}.log'}")
+            raise LvadOpsError(f"Airflow's {name} stopped. Log: {airflow.logs / f'{name}.log'}")

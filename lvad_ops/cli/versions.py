@@ -6,16 +6,15 @@ from typing import Annotated
 import typer
 
 from lvad_ops.cli import options, terminal
-from lvad_ops.errors import InputError
-from lvad_ops.report import model_wording
-from lvad_ops.store.models import Models, model_names
-from lvad_ops.store.store import Store
+from lvad_ops.defects import wording
+from lvad_ops.defects.versions import choose_model
+from lvad_ops.home import DEFAULT_HOME
 
 
 def versions(
     name: options.ModelNameOption = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """List a model's versions."""
@@ -33,7 +32,7 @@ def versions(
         terminal.say(
             f"  {version.version:<5}{'LIVE' if version.version == live else state:<12}"
             f"{version.created:%Y-%m-%d %H:%M} UTC  {version.images['train']:,} images  "
-            f"{model_wording.metrics(version.metrics)}"
+            f"{wording.metrics(version.metrics)}"
         )
 
 
@@ -46,7 +45,7 @@ def rollback(
     ] = None,
     name: options.ModelNameOption = None,
     store: options.StoreOption = None,
-    home: options.HomeOption = options.DEFAULT_HOME,
+    home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Make an earlier version the live model."""
@@ -59,16 +58,3 @@ def rollback(
         terminal.say(
             f"{models.name} {change.version} is now live. Inspect again to update results."
         )
-
-
-def choose_model(store: Store, name: str | None, *, need_live: bool = True) -> Models:
-    """The one named, or else the only one."""
-    names = [n for n in model_names(store) if not need_live or Models(store, n).live_change()]
-    if not names:
-        raise InputError(
-            f"There is no live model in {store.folder}. Make one with `lvad-ops train`."
-        )
-    if name in names or (name is None and len(names) == 1):
-        return Models(store, name or names[0])
-    fault = f"{name} has no live model" if name else "There are several models"
-    raise InputError(f"{fault}. Give --name, one of: {', '.join(names)}.")

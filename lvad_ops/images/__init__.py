@@ -1,1 +1,1 @@
-"""Listing, decoding and embedding of images."""
+"""Decodes image files into the pictures that a viewer would show."""

@@ -7,7 +7,7 @@ import statistics
 from collections.abc import Iterable
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 Size = tuple[int, int]  # width, height
@@ -30,3 +30,9 @@ def frame_size(sizes: Iterable[Size], side: int) -> Size:
 def to_frame(image: Image.Image, size: Size) -> Pixels:
     """Nothing is cropped, so a heatmap only needs stretching to lie on the original."""
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+
+
+def stretched(heatmap: ArrayLike, size: Size) -> NDArray[np.float32]:
+    """A coarse heatmap at the size of the original image."""
+    coarse = Image.fromarray(np.asarray(heatmap, np.float32))
+    return np.asarray(coarse.resize(size, Image.Resampling.BILINEAR))

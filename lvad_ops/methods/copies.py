@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from lvad_ops.methods.defaults import MIN_TO_JUDGE
+from lvad_ops.methods.defaults import COPY_SHARE_OF_DETAIL, MIN_TO_JUDGE
 
 SIDE = 32
 _COLOUR_SIDE = 8
@@ -29,8 +29,7 @@ NEIGHBOURS = 40
 RESAVED = 1.0
 # which makes a copy if it is also under this share of the difference to the farthest neighbour.
 SHARE_OF_FARTHEST = 0.25
-# Coarser copies differ by up to this share of the picture's detail, more when they are tiny,
-SHARE_OF_DETAIL = 0.06
+# Coarser copies differ by up to a share of the picture's detail, which is 1 at this side,
 TINY_SIDE = 20
 # and count only if the next photo differs this many times as much.
 GAP = 3.0
@@ -57,12 +56,18 @@ def signature(small: Image.Image) -> bytes:
     return b"".join(c.tobytes() for c in (luma, *(c.reduce(SIDE // _COLOUR_SIDE) for c in colours)))
 
 
-def group_copies(signatures: Signatures, short_sides: NDArray[np.integer]) -> Numbers:
+def group_copies(
+    signatures: Signatures,
+    short_sides: NDArray[np.number],
+    share_of_detail: float = COPY_SHARE_OF_DETAIL,
+) -> Numbers:
     """For each image, the number of its group's first image, which may be its own.
 
     Every member is a copy of that first one, or in a burst of its median frame, so a chain of small
     changes makes no group. Put the best originals first.
     """
+    # An image's limit falls as its side grows, until it reaches `share_of_detail`.
+    short_sides = np.minimum(short_sides, TINY_SIDE / math.sqrt(share_of_detail))
     first = np.arange(len(signatures))
     distinct = _distinct(signatures, first)
     alike, crowded = _compare(signatures, short_sides, distinct)
@@ -90,7 +95,7 @@ def _distinct(signatures: Signatures, first: Numbers) -> Numbers:
 
 
 def _compare(
-    signatures: Signatures, short_sides: NDArray[np.integer], numbers: Numbers
+    signatures: Signatures, short_sides: NDArray[np.number], numbers: Numbers
 ) -> tuple[dict[int, Numbers], dict[int, Numbers]]:
     """Each image's copies, and the near neighbours of each image that may be part of a burst."""
     alike, crowded = {}, {}
@@ -110,7 +115,7 @@ def _compare(
 
 def _bursts(
     signatures: Signatures,
-    short_sides: NDArray[np.integer],
+    short_sides: NDArray[np.number],
     numbers: Numbers,
     crowded: dict[int, Numbers],
 ) -> Iterator[Numbers]:
@@ -129,7 +134,7 @@ def _bursts(
 
 def _dense_clusters(
     signatures: Signatures,
-    short_sides: NDArray[np.integer],
+    short_sides: NDArray[np.number],
     numbers: Numbers,
     crowded: dict[int, Numbers],
 ) -> tuple[dict[int, Numbers], dict[int, Numbers]]:
@@ -169,7 +174,7 @@ def _dense_clusters(
 
 def _burst_around(
     signatures: Signatures,
-    short_sides: NDArray[np.integer],
+    short_sides: NDArray[np.number],
     cluster: Numbers,
     neighbours: Numbers,
     other_clusters: dict[int, Numbers],
@@ -199,7 +204,7 @@ def _varies_by_noise(signatures: Signatures, numbers: Numbers) -> bool:
 
 
 def _candidates(
-    signatures: Signatures, short_sides: NDArray[np.integer], numbers: Numbers
+    signatures: Signatures, short_sides: NDArray[np.number], numbers: Numbers
 ) -> Iterator[tuple[int, Numbers]]:
     """Each image that may have a copy, with its nearest others."""
     for batch, found, distances in _search(signatures, numbers, numbers):
@@ -240,7 +245,7 @@ def _batches(numbers: Numbers) -> list[Numbers]:
 
 def _measure(
     signatures: Signatures,
-    short_sides: NDArray[np.integer],
+    short_sides: NDArray[np.number],
     own: NDArray[np.number],
     own_side: int,
     others: Numbers,
@@ -265,7 +270,7 @@ def _before_a_gap(differences: Differences, near: Mask) -> Mask:
 
 
 def _limits(detail: NDArray[np.floating], short_sides: NDArray[np.number]) -> NDArray[np.floating]:
-    share = np.maximum(SHARE_OF_DETAIL, (TINY_SIDE / short_sides) ** 2)
+    share = (TINY_SIDE / short_sides) ** 2
     return np.asarray(np.maximum(RESAVED, share * detail))
 
 

@@ -14,6 +14,15 @@ OUTLIER_THRESHOLD: Final = 4.5
 # With fewer distinct points, a median and its spread say too little to accuse one.
 MIN_TO_JUDGE: Final = 8
 
+# A copy differs from its original by up to this share of the picture's detail.
+COPY_SHARE_OF_DETAIL: Final = 0.06
+# How far past the midpoint towards another class a wrong label lies, where its centre is at 1.
+LABEL_CROSSING: Final = 0.2
+# Classes that look alike overlap. A margin must also stand out among those of its own class.
+LABEL_DEVIATIONS: Final = 2.5
+# An image that lies this far out in the other class too is an outlier in both.
+LABEL_DEVIATIONS_THERE: Final = 4.0
+
 DRIFT_FALSE_ALARM_RATE: Final = 0.05
 # Of a picture's quality.
 MEASURES: Final = ("contrast", "light", "shade", "sharpness")

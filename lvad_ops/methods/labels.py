@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
+from lvad_ops.methods import defaults
 from lvad_ops.methods.deviation import DeviationScale, directions
 from lvad_ops.methods.robust import median_and_spread
 
@@ -17,14 +18,8 @@ MAX_COMPONENTS = 256
 # With fewer images for each component, the whitening would fit the wrong labels too.
 IMAGES_PER_COMPONENT = 8
 SHRINKAGE = 0.3
-# How far past the midpoint towards the other class, where its centre is at 1.
-MIN_CROSSING = 0.2
-# Classes that look alike overlap. A margin must also stand out among those of its own class.
-MIN_DEVIATIONS = 2.5
 # The spread of a small class is often underestimated, so it is widened by (1 + this / n).
 SMALL_CLASS_ALLOWANCE = 8
-# An image that lies this far out in the other class too is a stranger to both.
-MAX_DEVIATIONS_THERE = 4.0
 
 _AXES_SAMPLE = 10_000
 
@@ -48,8 +43,15 @@ class LabelModel:
     One product with the centres scores an image, so the cost is linear in the number of images.
     """
 
-    def __init__(self, features: Iterable[Floats]) -> None:
+    def __init__(
+        self,
+        features: Iterable[Floats],
+        min_crossing: float = defaults.LABEL_CROSSING,
+        min_deviations: float = defaults.LABEL_DEVIATIONS,
+        max_deviations_there: float = defaults.LABEL_DEVIATIONS_THERE,
+    ) -> None:
         """From two or more classes, each with the features of at least two images."""
+        self._min_crossing, self._max_deviations_there = min_crossing, max_deviations_there
         classes = [directions(vectors) for vectors in features]
         self._sizes = np.array([len(members) for members in classes])
         self._means = np.stack([members.mean(axis=0) for members in classes])
@@ -62,7 +64,7 @@ class LabelModel:
             median, spread = median_and_spread(self._margins(points, own, len(points))[0])
             spread *= 1 + SMALL_CLASS_ALLOWANCE / len(points)
             # Where the features cannot tell most of a class from the others, they accuse nobody.
-            self._high_margins.append(median + MIN_DEVIATIONS * spread if median < 0 else np.inf)
+            self._high_margins.append(median + min_deviations * spread if median < 0 else np.inf)
             to_the_rest = (members @ self._means[own] * len(members) - 1) / (len(members) - 1)
             self._scales.append(DeviationScale.fit(to_the_rest))
 
@@ -71,10 +73,10 @@ class LabelModel:
         members = directions(vectors)
         margin, other = self._margins(self._whiten(members), own, fitted)
         apart = np.square(self._centres[own] - self._centres[other]).sum(axis=1)
-        wrong = margin > np.maximum(MIN_CROSSING * apart, self._high_margins[own])
+        wrong = margin > np.maximum(self._min_crossing * apart, self._high_margins[own])
         for row in np.flatnonzero(wrong):
             there = self._scales[other[row]].deviations(members[row] @ self._means[other[row]])
-            wrong[row] = there < MAX_DEVIATIONS_THERE
+            wrong[row] = there < self._max_deviations_there
         return LabelVerdicts(margin, other, wrong)
 
     def _fit_axes(self, classes: list[Floats]) -> None:

@@ -5,11 +5,10 @@ from __future__ import annotations
 from airflow.sdk import Asset, AssetWatcher
 
 from lvad_ops.errors import InputError
-from lvad_ops.folder import to_url
 from lvad_ops.operators.base import is_fixed
-from lvad_ops.operators.connections import Location
 from lvad_ops.operators.triggers import FolderChangedTrigger
-from lvad_ops.settings import check_name, default_name
+from lvad_ops.storage.folder import Location, to_url
+from lvad_ops.storage.names import check_name, default_name
 
 DEFAULT_POLL_SECONDS = 60
 

@@ -7,16 +7,30 @@ from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk.exceptions import AirflowFailException
 
-from lvad_ops.operators.base import Output, StageOperator, Upstream, location_of, output
+from lvad_ops.audits.records import Extraction, Fit, Scores
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.audits.summary import Checks
+from lvad_ops.gates.records import Verdict
+from lvad_ops.operators.base import (
+    Output,
+    SourceOperator,
+    StageOperator,
+    Upstream,
+    location_of,
+    output,
+)
 from lvad_ops.operators.monitoring import send_gauges
-from lvad_ops.settings import ISSUES, CheckSettings, GateSettings, LVADSettings, ScoreSettings
-from lvad_ops.store.audit import Extraction, Fit, Report, Scores
-from lvad_ops.store.checks import Checks
-from lvad_ops.store.run_settings import settings_for
-from lvad_ops.store.store import Store
+from lvad_ops.report.records import Report
+from lvad_ops.settings import GateSettings
+from lvad_ops.storage.run_settings import settings_for
+from lvad_ops.storage.store import Store
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+
+Gauges = dict[str, float | None]
+# A verdict, the keys of the command's `--json`, and the gauges that only this pipeline has.
+Judged = tuple[Verdict, Output, Gauges]
 
 
 class FitLVADOperator(StageOperator):
@@ -28,18 +42,18 @@ class FitLVADOperator(StageOperator):
     template_fields: Sequence[str] = (*StageOperator.template_fields, "features")
 
     def __init__(
-        self, *, features: Upstream, settings: LVADSettings | None = None, **kwargs: Any
+        self, *, features: Upstream, settings: AuditSettings | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.features = features
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.fit import fit
+        from lvad_ops.audits.steps.fit import fit
 
         shards = [self.features] if isinstance(self.features, Mapping) else self.features
         extractions = [store.step(location_of(s), Extraction) for s in cast(Iterable[Any], shards)]
-        settings = settings_for(store, extractions[0].run_location, self.settings, LVADSettings)
+        settings = settings_for(store, extractions[0].run_location, self.settings, AuditSettings)
         step = fit(store, extractions, settings)
         return output(step, classes=len(step.classes))
 
@@ -53,45 +67,44 @@ class ScoreLVADOperator(StageOperator):
     template_fields: Sequence[str] = (*StageOperator.template_fields, "models")
 
     def __init__(
-        self, *, models: Upstream, settings: ScoreSettings | None = None, **kwargs: Any
+        self, *, models: Upstream, settings: AuditSettings | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.models = models
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.score import score
+        from lvad_ops.audits.steps.score import score
 
         models = store.step(location_of(self.models), Fit)
         step = score(
-            store, models, settings_for(store, models.run_location, self.settings, ScoreSettings)
+            store, models, settings_for(store, models.run_location, self.settings, AuditSettings)
         )
-        counts = step.counts.model_dump(exclude={"drift", "issues"})
+        counts = step.counts.model_dump(exclude={"issues"})
         return output(step, results=store.folder.locate(step.results), **counts)
 
 
-class CheckImagesOperator(StageOperator):
+class CheckImagesOperator(SourceOperator):
     """Finds every kind of issue, drift and changes, and writes the results and exports.
 
     :param scores: the output of `ScoreLVADOperator`.
     """
 
-    template_fields: Sequence[str] = (*StageOperator.template_fields, "scores")
+    template_fields: Sequence[str] = (*SourceOperator.template_fields, "scores")
 
     def __init__(
-        self, *, scores: Upstream, settings: CheckSettings | None = None, **kwargs: Any
+        self, *, scores: Upstream, settings: AuditSettings | None = None, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.scores = scores
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.check import check
+        from lvad_ops.audits.steps.check import check
 
         scores = store.step(location_of(self.scores), Scores)
-        step = check(
-            store, scores, settings_for(store, scores.run_location, self.settings, CheckSettings)
-        )
+        settings = settings_for(store, scores.run_location, self.settings, AuditSettings)
+        step = check(store, scores, settings, self.open_source)
         return output(step, **step.facts(store.folder))
 
 
@@ -111,7 +124,7 @@ class AuditReportOperator(StageOperator):
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.report import report
+        from lvad_ops.audits.steps.report import report
 
         results = store.step(location_of(self.results), Checks)
         step = report(
@@ -127,8 +140,6 @@ class AuditGateOperator(StageOperator):
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "report")
-    # Each gets a gauge in every run, or a mended one would keep its last count.
-    issues: Sequence[str] = ISSUES
 
     def __init__(
         self, *, report: Upstream, settings: GateSettings | None = None, **kwargs: Any
@@ -138,24 +149,27 @@ class AuditGateOperator(StageOperator):
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.gate import gate
-
         report = store.step(location_of(self.report), Report)
         limits = settings_for(store, report.run_location, self.settings, GateSettings)
-        verdict = gate(store, report, limits, self.task_id)
-        report = store.step(verdict.report, Report)
-        page, counts = store.folder.locate(report.page), report.counts
-        gauges = {
-            **counts.model_dump(include={"images", "flagged", "unreadable"}),
-            **{f"issues.{issue}": counts.issues.get(issue, 0) for issue in self.issues},
-            "drift": (counts.drift.effect or 0) if counts.drift else None,
-            "passed": int(verdict.accepted),
-        }
-        send_gauges(store.run_of(report), gauges)
+        verdict, facts, gauges = self.judge(store, report, limits)
+        counts = {name: facts[name] for name in ("images", "flagged", "unreadable")}
+        send_gauges(store.run_of(report), {**counts, **gauges, "passed": int(verdict.accepted)})
         if not verdict.accepted:
-            name, why = store.run_of(report).name, " ".join(verdict.breaches)
-            raise AirflowFailException(f"The gate of {name} said no. {why}\nReport: {page}")
-        return self.announce(context, output(verdict, report=page, **self.facts(store, report)))
+            why = " ".join(verdict.breaches)
+            raise AirflowFailException(
+                f"The gate of {facts['name']} failed. {why}\nReport: {facts['report']}"
+            )
+        return self.announce(context, output(verdict, **facts))
 
-    def facts(self, store: Store, report: Report) -> Output:
-        return store.step(report.results, Checks).facts(store.folder)
+    def judge(self, store: Store, report: Report, limits: GateSettings) -> Judged:
+        from lvad_ops.audits.result import AuditResult
+        from lvad_ops.audits.steps.gate import gate
+        from lvad_ops.audits.stored import StoredAudit
+
+        verdict = gate(store, report, limits, self.task_id)
+        result = AuditResult(StoredAudit.judged_by(store, verdict))
+        summary = result.summary
+        # Each issue gets a gauge in every run, or a mended one would keep its last count.
+        gauges: Gauges = {f"issues.{name}": summary.issues.get(name, 0) for name in summary.titles}
+        gauges["drift"] = (summary.drift.effect or 0) if summary.drift else None
+        return verdict, result.to_dict(), gauges

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import Asset, BaseOperator, XComArg
 from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from lvad_ops.cores import sharing_cores
-from lvad_ops.errors import InputError, LvadOpsError, NothingToDo
-from lvad_ops.folder import Folder, printable, to_url
-from lvad_ops.operators.connections import Location, configured, configured_store, open_folder
+from lvad_ops.errors import InputError, NothingToDo
+from lvad_ops.operators.connections import configured, configured_store, open_folder
 from lvad_ops.operators.monitoring import ImagesLink
 from lvad_ops.settings import WorkerSettings
-from lvad_ops.store.records import Origin, Run, Step, Stop, run_location_of
-from lvad_ops.store.store import Store
+from lvad_ops.storage.folder import Folder, Location, to_url
+from lvad_ops.storage.records import Origin, Run, Step, run_location_of
+from lvad_ops.storage.stops import record_stop
+from lvad_ops.storage.store import Store
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -112,17 +113,8 @@ class StageOperator(BaseOperator):
         except AirflowFailException:
             raise
         except Exception as error:
-            # Other libraries' messages may hold secrets, which only Airflow's log masks.
-            reason = str(error) if isinstance(error, LvadOpsError) else type(error).__name__
-            with suppress(LvadOpsError, OSError):
-                for run in filter(self._is_own, store.runs_of(origin_of(context))):
-                    stop = Stop(
-                        location=store.new_step(run.location, Stop),
-                        task=context["ti"].task_id,
-                        reason=printable(reason),
-                        skipped=isinstance(error, NothingToDo),
-                    )
-                    store.commit(stop)
+            origin = origin_of(context)
+            record_stop(store, filter(self._is_own, store.runs_of(origin)), self.task_id, error)
             raise
 
     def _is_own(self, run: Run) -> bool:

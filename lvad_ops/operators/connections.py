@@ -13,11 +13,10 @@ from fsspec import AbstractFileSystem
 from pydantic import ValidationError
 
 from lvad_ops.errors import InputError
-from lvad_ops.folder import Folder, to_url
 from lvad_ops.settings import Settings
-from lvad_ops.store.store import Store
+from lvad_ops.storage.folder import Folder, Location, to_url
+from lvad_ops.storage.store import Store
 
-Location = str | os.PathLike[str]
 S = TypeVar("S", bound=Settings)
 
 

@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
+from airflow.sdk import XComArg
+
+from lvad_ops.audits.records import Plan
 from lvad_ops.operators.base import (
     Output,
     SourceOperator,
@@ -15,13 +18,13 @@ from lvad_ops.operators.base import (
     origin_of,
     output,
 )
-from lvad_ops.operators.connections import Location
-from lvad_ops.settings import FeatureSettings, ScanSettings, default_name
-from lvad_ops.store.audit import Plan
-from lvad_ops.store.records import Pipeline
-from lvad_ops.store.run_settings import settings_for
-from lvad_ops.store.scan import Scan
-from lvad_ops.store.store import Store
+from lvad_ops.scans.records import Scan
+from lvad_ops.settings import FeatureSettings, ScanSettings
+from lvad_ops.storage.folder import Location
+from lvad_ops.storage.names import default_name
+from lvad_ops.storage.records import Pipeline
+from lvad_ops.storage.run_settings import settings_for
+from lvad_ops.storage.store import Store
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -40,7 +43,7 @@ class ScanImagesOperator(SourceOperator):
     def __init__(
         self,
         *,
-        source: Location,
+        source: Location | XComArg,
         name: str | None = None,
         pipeline: Pipeline = "audit",
         settings: ScanSettings | None = None,
@@ -53,14 +56,16 @@ class ScanImagesOperator(SourceOperator):
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.scan import scan
+        from lvad_ops.audits.steps.scan import scan_for_audit
+        from lvad_ops.scans.scan import scan
 
         # Started first, so that a source that cannot be opened shows as a failed run.
         name = self.name or default_name(self.source)
         run = store.start_run(name, self.pipeline, origin_of(context))
         source = self.open_source(self.source)
         settings = settings_for(store, run.location, self.settings, ScanSettings)
-        step = scan(store, run, source, settings, self.open_source)
+        scanning = scan_for_audit if self.pipeline == "audit" else scan
+        step = scanning(store, run, source, settings, self.open_source)
         return output(step, files=step.files_found, read=step.files_read)
 
 
@@ -80,7 +85,7 @@ class PlanShardsOperator(StageOperator):
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> list[Output]:
-        from lvad_ops.stages.plan import plan
+        from lvad_ops.audits.steps.plan import plan
 
         scan = store.step(location_of(self.scan), Scan)
         step = plan(
@@ -114,8 +119,8 @@ class ExtractFeaturesOperator(SourceOperator):
         self.settings = settings
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.extract import extract
-        from lvad_ops.stages.plan import plan
+        from lvad_ops.audits.steps.extract import extract
+        from lvad_ops.audits.steps.plan import plan
 
         if self.shard is None:
             scan = store.step(location_of(self.scan), Scan)

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from airflow.sdk import BaseOperatorLink
 from airflow.sdk.observability import stats
 
-from lvad_ops.store.records import Run
+from lvad_ops.storage.records import Run
 
 RUN_TAB = "lvad-ops-run"
 

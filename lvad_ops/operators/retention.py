@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from lvad_ops.operators.base import Output, StageOperator, origin_of
 from lvad_ops.operators.connections import configured
 from lvad_ops.settings import RetentionSettings
-from lvad_ops.store.store import Store
+from lvad_ops.storage.store import Store
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -21,7 +21,7 @@ class PruneStoreOperator(StageOperator):
     """
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.retention.prune import prune_daily
+        from lvad_ops.retention.prune import prune_daily
 
         origin = origin_of(context)
         task = f"{origin.dag_id} {origin.run_id} {self.task_id}"

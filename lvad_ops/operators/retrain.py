@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from airflow.sdk import XComArg
 from airflow.sdk.exceptions import AirflowFailException
 
+from lvad_ops.defects.records import Evaluation, PseudoDefects, Selection, Training
+from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.operators.base import (
     Output,
     SourceOperator,
@@ -17,11 +20,10 @@ from lvad_ops.operators.base import (
     origin_of,
     output,
 )
-from lvad_ops.operators.connections import Location, open_folder
+from lvad_ops.operators.connections import open_folder
 from lvad_ops.operators.monitoring import send_gauges
-from lvad_ops.settings import RetrainSettings
-from lvad_ops.store.retrain import Evaluation, PseudoDefects, Selection, Training
-from lvad_ops.store.store import Store
+from lvad_ops.storage.folder import Location
+from lvad_ops.storage.store import Store
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -48,7 +50,7 @@ class SelectImagesOperator(StageOperator):
         self,
         *,
         name: str,
-        validation: Location | None = None,
+        validation: Location | XComArg | None = None,
         validation_conn_id: str | None = None,
         settings: RetrainSettings | None = None,
         needs_approval: bool = False,
@@ -62,7 +64,7 @@ class SelectImagesOperator(StageOperator):
         self.needs_approval = needs_approval
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.select import select
+        from lvad_ops.defects.training.select import select
 
         folder = open_folder(self.validation, self.validation_conn_id) if self.validation else None
         step = select(
@@ -84,7 +86,7 @@ class CutPasteOperator(SourceOperator):
         self.selection = selection
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.cutpaste import cutpaste
+        from lvad_ops.defects.training.cutpaste import cutpaste
 
         selection = store.step(location_of(self.selection), Selection)
         step = cutpaste(store, selection, self.open_source(selection.source))
@@ -105,7 +107,7 @@ class TrainClassifierOperator(SourceOperator):
         self.samples = samples
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.train import train
+        from lvad_ops.defects.training.train import train
 
         samples = store.step(location_of(self.samples), PseudoDefects)
         step = train(
@@ -136,7 +138,7 @@ class EvaluateModelOperator(SourceOperator):
         self.validation_conn_id = validation_conn_id
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.evaluate import evaluate
+        from lvad_ops.defects.training.evaluate import evaluate
 
         training = store.step(location_of(self.model), Training)
         selection = store.step(training.selection, Selection)
@@ -170,7 +172,7 @@ class PromoteModelOperator(StageOperator):
         self.evaluation = evaluation
 
     def run_stage(self, store: Store, context: Context) -> Output:
-        from lvad_ops.stages.promote import promote
+        from lvad_ops.defects.training.promote import promote
 
         evaluation = store.step(location_of(self.evaluation), Evaluation)
         step = promote(store, evaluation)

@@ -11,8 +11,8 @@ from typing import Any
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from lvad_ops.errors import LvadOpsError
-from lvad_ops.images.source import open_source
 from lvad_ops.operators.connections import open_folder
+from lvad_ops.sources.source import open_source
 
 
 class FolderChangedTrigger(BaseEventTrigger):

@@ -1,1 +1,1 @@
-"""Views of a finished run, and the templates that show them."""
+"""The parts of reports and galleries that audits and inspections share."""

@@ -54,9 +54,5 @@ def line_chart(
     )
 
 
-def percent(share: float) -> str:
-    return f"{100 * share:.3g}%"
-
-
 def whole(number: float) -> str:
     return f"{number:,.0f}"

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import math
 
-from lvad_ops.store.audit import Bar, Histogram
-from lvad_ops.store.tables import Workspace
+from lvad_ops.report.records import Bar, Histogram
+from lvad_ops.storage.tables import Relation, Workspace
 
 _MOST_BARS = 70
 _BARS_PER_TICK = 10
 
 
-def histogram(db: Workspace, threshold: float) -> Histogram:
-    """Of the table `results`. Heights are square roots, so that a single outlier shows."""
-    low = min(db.value("SELECT min(score) FROM results"), threshold, 0)
-    high = max(db.value("SELECT max(score) FROM results"), threshold, low + 1)
+def histogram(db: Workspace, results: Relation, threshold: float) -> Histogram:
+    """Heights are square roots of the counts, so that a single outlier shows."""
+    (scores,) = db.rows("SELECT low: min(score), high: max(score) FROM results", results=results)
+    low = min(scores["low"], threshold, 0)
+    high = max(scores["high"], threshold, low + 1)
     step = round_up((high - low) / _MOST_BARS)
     # Bars are counted from the threshold, so that none straddles it.
     counts = {
@@ -22,6 +23,7 @@ def histogram(db: Workspace, threshold: float) -> Histogram:
         for row in db.rows(
             "SELECT ceil((score - $threshold) / $step)::BIGINT - 1 AS bar, count(*) AS images "
             "FROM results WHERE score IS NOT NULL GROUP BY bar",
+            results=results,
             threshold=threshold,
             step=step,
         )

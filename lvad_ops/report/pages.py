@@ -1,4 +1,4 @@
-"""Renders the templates. Every value is escaped, so file names and labels stay text."""
+"""Renders templates. Every value is escaped, so file names and labels stay text."""
 
 from __future__ import annotations
 
@@ -7,24 +7,28 @@ from typing import IO, Any
 
 import jinja2
 
-from lvad_ops.report import gate_wording, model_wording, wording
-
-templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("lvad_ops.report"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
-templates.filters.update(
-    number="{:,}".format,
-    optional_number=lambda count: "" if count is None else f"{count:,}",
-    image_url=lambda data, kind: f"data:image/{kind};base64,{base64.b64encode(data).decode()}",
-    class_name=wording.class_name,
-)
-templates.globals.update(wording=wording, gate_wording=gate_wording, model_wording=model_wording)
+from lvad_ops import phrases
 
 
-def write(file: IO[bytes], template: str, **values: Any) -> None:
-    for chunk in templates.get_template(template).generate(values):
+def environment(*packages: str, **helpers: Any) -> jinja2.Environment:
+    """The templates of `packages` and the shared ones, with `helpers` as their global names."""
+    templates = jinja2.Environment(
+        loader=jinja2.ChoiceLoader([jinja2.PackageLoader(p) for p in (*packages, __package__)]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(
+        number="{:,}".format,
+        optional_number=lambda count: "" if count is None else f"{count:,}",
+        image_url=lambda data, kind: f"data:image/{kind};base64,{base64.b64encode(data).decode()}",
+        class_name=phrases.class_name,
+    )
+    templates.globals.update(phrases=phrases, **helpers)
+    return templates
+
+
+def write(file: IO[bytes], template: jinja2.Template, **values: Any) -> None:
+    for chunk in template.generate(values):
         file.write(chunk.encode(errors="backslashreplace"))

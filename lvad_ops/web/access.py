@@ -8,8 +8,8 @@ from airflow.api_fastapi.core_api.security import get_user, requires_access_dag
 from fastapi import Depends, HTTPException, Request
 
 from lvad_ops.operators.connections import configured_store
-from lvad_ops.store.records import Run
-from lvad_ops.store.store import Store
+from lvad_ops.storage.records import Run
+from lvad_ops.storage.store import Store
 
 # No other site can make a browser send a header of its own choosing.
 CSRF_HEADER = "X-Lvad-Ops"

@@ -5,16 +5,16 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request
 from pydantic import BaseModel, Field
 
+from lvad_ops.audits import wording
+from lvad_ops.audits.review import accept as accepting
+from lvad_ops.audits.review import decide as review
+from lvad_ops.audits.review.decisions import Action, Decisions, Target
+from lvad_ops.defects.versions import Models
 from lvad_ops.errors import InputError
-from lvad_ops.report import wording
-from lvad_ops.stages import accept as accepting
-from lvad_ops.stages import review
-from lvad_ops.store.decisions import Action, Decisions, Target
-from lvad_ops.store.models import Models
 from lvad_ops.web.access import StoreDep, VisitorDep, not_found
 from lvad_ops.web.overviews import known_name, run_of_version, visible_versions
 from lvad_ops.web.rendering import Links
-from lvad_ops.web.runs import RUN, ChecksDep, OutcomeDep, TilesDep
+from lvad_ops.web.runs import RUN, AuditDep, OutcomeDep, TilesDep
 
 router = APIRouter()
 
@@ -43,7 +43,7 @@ def editable_model(name: str, store: StoreDep, visitor: VisitorDep) -> Models:
 DecisionsDep = Annotated[Decisions, Depends(editable_data_set)]
 
 
-class Verdict(BaseModel):
+class DecisionRequest(BaseModel):
     action: Action
     tiles: list[int] = Field(min_length=1, max_length=1000)
     # Tiles are numbered afresh if the report's task is cleared.
@@ -63,41 +63,37 @@ class Rollback(BaseModel):
 
 @router.post(RUN + "/decisions", dependencies=[Depends(editable_run)])
 def decide(
-    verdict: Verdict,
+    asked: DecisionRequest,
     decisions: DecisionsDep,
-    checks: ChecksDep,
+    audit: AuditDep,
     tiles: TilesDep,
     visitor: VisitorDep,
 ) -> dict[str, Any]:
-    if verdict.report != tiles.report.attempt:
+    if asked.report != tiles.report.attempt:
         raise InputError("This run's report has been written again. Reload the page.")
-    chosen = tiles.bare(verdict.tiles)
+    chosen = tiles.bare(asked.tiles)
     if any(tile["duplicate_group"] or tile["status"] != "ok" for tile in chosen):
         # Only the whole results tell which files have the same bytes.
         choice = review.Choice([tile["path"] for tile in chosen])
-        made = review.decide(
-            tiles.store, checks, verdict.action, choice, visitor.name, verdict.label
-        )
+        made = review.decide(audit, asked.action, choice, visitor.name, asked.label)
     else:
         targets = [Target.model_validate(tile) for tile in chosen if tile["content_id"]]
-        made = decisions.add(verdict.action, targets, visitor.name, verdict.label)
+        made = decisions.add(asked.action, targets, visitor.name, asked.label)
     return {"number": made.number, "badge": wording.decided(made), "text": wording.decision(made)}
 
 
 @router.post(RUN + "/accept", dependencies=[Depends(editable_run), Depends(editable_data_set)])
-def accept(
-    request: Request, checks: ChecksDep, store: StoreDep, visitor: VisitorDep
-) -> dict[str, Any]:
+def accept(request: Request, audit: AuditDep, visitor: VisitorDep) -> dict[str, Any]:
     """`next` is the request to Airflow that repeats the gate's task, and so updates the asset."""
-    verdict = accepting.accept(store, checks, visitor.name).verdict
-    repeat = Links(request).clear_gate(store.run_of(checks), verdict) if verdict.accepted else None
+    verdict = accepting.accept(audit, visitor.name)
+    repeat = Links(request).clear_gate(audit.run, verdict) if verdict.accepted else None
     return {"accepted": verdict.accepted, "next": repeat}
 
 
 @router.post(RUN + "/reject", dependencies=[Depends(editable_run), Depends(editable_data_set)])
-def reject(checks: ChecksDep, store: StoreDep, visitor: VisitorDep) -> dict[str, Any]:
+def reject(audit: AuditDep, visitor: VisitorDep) -> dict[str, Any]:
     """Remove the drifted batch, which is what the gallery shows as drifted."""
-    made = review.decide(store, checks, "remove", review.Choice(drifted=True), visitor.name)
+    made = review.decide(audit, "remove", review.Choice(drifted=True), visitor.name)
     return {"number": made.number}
 
 

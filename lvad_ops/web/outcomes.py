@@ -8,26 +8,35 @@ from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 from typing import Literal
 
+from lvad_ops.audits.summary import Checks
 from lvad_ops.concurrency import READ_THREADS, threaded_map
-from lvad_ops.store.audit import Report, Verdict
-from lvad_ops.store.checks import Checks
-from lvad_ops.store.inspection import Inspection
-from lvad_ops.store.models import Models
-from lvad_ops.store.records import Pipeline, Run, Stop, run_location_of
-from lvad_ops.store.retrain import Evaluation, Promotion
-from lvad_ops.store.store import Store
+from lvad_ops.defects.inspection.records import Inspection
+from lvad_ops.defects.records import Evaluation, Promotion
+from lvad_ops.defects.versions import Models
+from lvad_ops.gates.records import Verdict
+from lvad_ops.report.records import Report
+from lvad_ops.storage.records import Pipeline, Run, Stop, run_location_of
+from lvad_ops.storage.store import Store
 from lvad_ops.web.access import Visitor
 
 HOURS_TO_STALL = 12
 SKIPPED_RUNS_READ = 14
 
 State = Literal[
-    "passed", "promoted", "not live", "refused", "failed", "skipped", "unfinished", "stalled"
+    "passed",
+    "warning",
+    "promoted",
+    "not live",
+    "refused",
+    "failed",
+    "skipped",
+    "unfinished",
+    "stalled",
 ]
 
 
 @dataclass(frozen=True)
-class Outcome:
+class RunOutcome:
     run: Run
     state: State
     # Why it was refused, failed or was skipped.
@@ -39,21 +48,21 @@ class Outcome:
 
     @property
     def needs_attention(self) -> bool:
-        return self.state in ("refused", "failed", "stalled")
+        return self.state in ("refused", "failed", "stalled", "warning")
 
 
-def outcome_of(store: Store, run: Run) -> Outcome:
+def outcome_of(store: Store, run: Run) -> RunOutcome:
     if run.pipeline == "retrain":
         evaluation = store.latest(run.location, Evaluation)
         if evaluation is None:
-            return Outcome(run, *_stopped(store, run))
+            return RunOutcome(run, *_stopped(store, run))
         state: State = "not live" if evaluation.accepted else "refused"
         state = "promoted" if store.latest(run.location, Promotion) else state
-        return Outcome(run, state, evaluation.breaches, evaluation=evaluation)
+        return RunOutcome(run, state, evaluation.breaches, evaluation=evaluation)
 
     report, verdict = (store.latest(run.location, Report), store.latest(run.location, Verdict))
     if report is None:
-        return Outcome(run, *_stopped(store, run))
+        return RunOutcome(run, *_stopped(store, run))
     results: Checks | Inspection = (
         store.step(report.results, Checks)
         if run.pipeline == "audit"
@@ -61,20 +70,22 @@ def outcome_of(store: Store, run: Run) -> Outcome:
     )
     # After a task was cleared, the last verdict may be on an earlier report.
     if verdict is None or verdict.report != report.location:
-        return Outcome(run, *_stopped(store, run), report, results)
+        return RunOutcome(run, *_stopped(store, run), report, results)
+    if verdict.accepted and isinstance(results, Inspection) and results.warnings:
+        return RunOutcome(run, "warning", results.warnings, report, results, verdict)
     state = "passed" if verdict.accepted else "refused"
-    return Outcome(run, state, verdict.breaches, report, results, verdict)
+    return RunOutcome(run, state, verdict.breaches, report, results, verdict)
 
 
 def history(
     store: Store, visitor: Visitor, name: str, pipeline: Pipeline, most: int
-) -> list[Outcome]:
+) -> list[RunOutcome]:
     """The last runs that the visitor may see, newest first."""
     runs: Iterator[Run] = islice(filter(visitor.sees, store.runs(name, pipeline)), most)
     return list(threaded_map(lambda run: outcome_of(store, run), runs, threads=READ_THREADS))
 
 
-def last_training(store: Store, visitor: Visitor, name: str) -> Outcome | None:
+def last_training(store: Store, visitor: Visitor, name: str) -> RunOutcome | None:
     """The newest run that had something to do."""
     # On data that never changes, every night adds a skipped run. Those are not all read.
     trained = (store.run(run_location_of(v.model)) for v in Models(store, name).newest())
@@ -92,4 +103,4 @@ def _stopped(store: Store, run: Run) -> tuple[State, list[str]]:
         return "unfinished", []
     if stop.skipped:
         return "skipped", [stop.reason]
-    return "failed", [f"In the task {stop.task}: {stop.reason}"]
+    return "failed", [f"In the task {stop.task}: {stop.reason}" if stop.task else stop.reason]

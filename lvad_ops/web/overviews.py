@@ -4,15 +4,16 @@ from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
-from lvad_ops.report import charts, wording
-from lvad_ops.settings import ISSUES
-from lvad_ops.store.audit import Counts
-from lvad_ops.store.decisions import Decisions
-from lvad_ops.store.models import Models, Version
-from lvad_ops.store.records import Run, run_location_of
-from lvad_ops.store.store import Store
+from lvad_ops.audits.review.decisions import Decisions
+from lvad_ops.audits.summary import Checks
+from lvad_ops.defects.versions import Models, Version
+from lvad_ops.gates.records import Counts
+from lvad_ops.phrases import percent
+from lvad_ops.report import charts
+from lvad_ops.storage.records import Run, run_location_of
+from lvad_ops.storage.store import Store
 from lvad_ops.web.access import StoreDep, Visitor, VisitorDep, not_found
-from lvad_ops.web.outcomes import Outcome, history, last_training
+from lvad_ops.web.outcomes import RunOutcome, history, last_training
 from lvad_ops.web.rendering import page
 
 TREND_RUNS, CHART_RUNS, LISTED_RUNS, LISTED_DECISIONS = 14, 90, 20, 100
@@ -48,10 +49,12 @@ def data_set(name: str, request: Request, store: StoreDep, visitor: VisitorDep) 
     audits = history(store, visitor, known_name(store, name), "audit", CHART_RUNS)
     if not audits:
         raise not_found()
-    steps, counts = _series(audits)
+    steps, _ = _series(audits)
+    counts = [a.results.summary for a in reversed(audits) if isinstance(a.results, Checks)]
+    titles = {issue: title for summary in counts for issue, title in summary.titles.items()}
     issues = {
-        wording.ISSUE_TITLES[issue]: [c.issues.get(issue, 0) / c.images for c in counts]
-        for issue in ISSUES
+        title: [c.issues.get(issue, 0) / (c.images or 1) for c in counts]
+        for issue, title in titles.items()
         if any(issue in c.issues for c in counts)
     }
     drifts = [c.drift.effect if c.drift else None for c in counts]
@@ -68,9 +71,9 @@ def data_set(name: str, request: Request, store: StoreDep, visitor: VisitorDep) 
         **_latest(audits),
         charts={
             "Size": charts.line_chart(steps, sizes, charts.whole, least_top=4),
-            "Issue rates": charts.line_chart(steps, issues, charts.percent, least_top=0.01),
+            "Issue rates": charts.line_chart(steps, issues, percent, least_top=0.01),
             "Drift": charts.line_chart(
-                steps, {"Unlike the known": drifts}, charts.percent, least_top=0.1, limit=limit
+                steps, {"Unlike the known": drifts}, percent, least_top=0.1, limit=limit
             ),
         },
         decisions=decisions[::-1][:LISTED_DECISIONS],
@@ -121,7 +124,7 @@ def visible_versions(
     return {version.version: (version, run) for version, run in with_runs if visitor.sees(run)}
 
 
-def _latest(outcomes: list[Outcome]) -> dict[str, Any]:
+def _latest(outcomes: list[RunOutcome]) -> dict[str, Any]:
     return {
         "last": outcomes[0] if outcomes else None,
         "judged": next((outcome for outcome in outcomes if outcome.results), None),
@@ -129,15 +132,15 @@ def _latest(outcomes: list[Outcome]) -> dict[str, Any]:
     }
 
 
-def _series(outcomes: list[Outcome]) -> tuple[list[str], list[Counts]]:
+def _series(outcomes: list[RunOutcome]) -> tuple[list[str], list[Counts]]:
     """The times and counts of the runs that have results, oldest first."""
     judged = [(o.run.started, o.report.counts) for o in reversed(outcomes) if o.report]
     return [f"{time:%Y-%m-%d %H:%M}" for time, _ in judged], [counts for _, counts in judged]
 
 
 def _flagged_chart(steps: list[str], counts: list[Counts]) -> charts.Chart:
-    shares = {"Flagged": [c.flagged / c.images for c in counts]}
-    return charts.line_chart(steps, shares, charts.percent, least_top=0.01)
+    shares = {"Flagged": [c.flagged / (c.images or 1) for c in counts]}
+    return charts.line_chart(steps, shares, percent, least_top=0.01)
 
 
 def _needs_attention(*outcomes: Any) -> bool:

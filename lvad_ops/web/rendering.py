@@ -5,18 +5,17 @@ from __future__ import annotations
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import jinja2
 from fastapi import Request
 from fastapi.responses import HTMLResponse
 
+from lvad_ops.audits import gate_wording, wording
+from lvad_ops.defects import wording as model_wording
+from lvad_ops.gates.records import Verdict
 from lvad_ops.report import pages
-from lvad_ops.store.audit import Verdict
-from lvad_ops.store.records import Run
+from lvad_ops.storage.records import Run
 
-_templates = pages.templates.overlay(
-    loader=jinja2.ChoiceLoader(
-        [jinja2.PackageLoader("lvad_ops.web"), jinja2.PackageLoader("lvad_ops.report")]
-    )
+_templates = pages.environment(
+    "lvad_ops.web", wording=wording, gate_wording=gate_wording, model_wording=model_wording
 )
 
 

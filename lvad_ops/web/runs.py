@@ -10,17 +10,18 @@ from fastapi import APIRouter, Depends, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from starlette.background import BackgroundTask
 
-from lvad_ops.folder import Folder, shown
+from lvad_ops.audits.checks.duplicates import COPY_ISSUES
+from lvad_ops.audits.review.exports import export
+from lvad_ops.audits.stored import StoredAudit
+from lvad_ops.audits.summary import Checks
+from lvad_ops.defects.records import PseudoDefects, Selection, Training
 from lvad_ops.report import charts
-from lvad_ops.settings import COPY_ISSUES
-from lvad_ops.stages import review
-from lvad_ops.store.checks import Checks
-from lvad_ops.store.gallery import ANY_CLASS
-from lvad_ops.store.records import Origin, Pipeline
-from lvad_ops.store.retrain import PseudoDefects, Selection, Training
-from lvad_ops.store.store import Store
+from lvad_ops.report.gallery import ANY_CLASS
+from lvad_ops.storage.folder import Folder, shown
+from lvad_ops.storage.records import Origin, Pipeline
+from lvad_ops.storage.store import Store
 from lvad_ops.web.access import StoreDep, VisitorDep, not_found
-from lvad_ops.web.outcomes import Outcome, outcome_of
+from lvad_ops.web.outcomes import RunOutcome, outcome_of
 from lvad_ops.web.overviews import known_name
 from lvad_ops.web.rendering import Links, page
 from lvad_ops.web.tiles import Tiles
@@ -34,7 +35,7 @@ router = APIRouter()
 
 def visible_outcome(
     name: str, pipeline: Pipeline, key: str, store: StoreDep, visitor: VisitorDep
-) -> Outcome:
+) -> RunOutcome:
     """The request's words only ever pick among the runs that the store lists."""
     runs = f"runs/{known_name(store, name)}/{pipeline}"
     if key in store.folder.names(runs):
@@ -44,7 +45,7 @@ def visible_outcome(
     raise not_found()
 
 
-OutcomeDep = Annotated[Outcome, Depends(visible_outcome)]
+OutcomeDep = Annotated[RunOutcome, Depends(visible_outcome)]
 
 
 def tiles_of(outcome: OutcomeDep, store: StoreDep) -> Tiles:
@@ -56,13 +57,13 @@ def tiles_of(outcome: OutcomeDep, store: StoreDep) -> Tiles:
 TilesDep = Annotated[Tiles, Depends(tiles_of)]
 
 
-def checks_of(outcome: OutcomeDep) -> Checks:
+def audit_of(outcome: OutcomeDep, store: StoreDep) -> StoredAudit:
     if not isinstance(outcome.results, Checks):
         raise not_found()
-    return outcome.results
+    return StoredAudit(store, outcome.results)
 
 
-ChecksDep = Annotated[Checks, Depends(checks_of)]
+AuditDep = Annotated[StoredAudit, Depends(audit_of)]
 
 
 @router.get("/dag-run")
@@ -72,7 +73,7 @@ def dag_run(
     """The tab, which Airflow shows on the runs of every DAG."""
     if not visitor.may("GET", dag_id):
         raise HTTPException(403, "You may not see this DAG.")
-    runs = store.runs_of(Origin(dag_id=dag_id, run_id=run_id))
+    runs = list(store.runs_of(Origin(dag_id=dag_id, run_id=run_id)))
     if len(runs) == 1:
         return RedirectResponse(Links(request).run(runs[0]))
     return page(request, "dag_run.html", outcomes=[outcome_of(store, run) for run in runs])
@@ -150,21 +151,19 @@ def report(tiles: TilesDep, store: StoreDep) -> Response:
 @router.get(RUN + "/exports/{file}")
 def download(
     file: Literal["clean.csv", "clean.parquet", "findings.csv", "findings.parquet"],
-    checks: ChecksDep,
-    outcome: OutcomeDep,
-    store: StoreDep,
+    audit: AuditDep,
 ) -> Response:
     """Written afresh, so that it has the decisions that were made a moment ago."""
     scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
-    review.export(store, checks, Folder.at(scratch.name))
+    export(audit, Folder.at(scratch.name))
     return FileResponse(
         Path(scratch.name, file),
-        filename=f"{outcome.run.name}-{file}",
+        filename=f"{audit.run.name}-{file}",
         background=BackgroundTask(scratch.cleanup),
     )
 
 
-def _retraining(store: Store, outcome: Outcome) -> dict[str, Any]:
+def _retraining(store: Store, outcome: RunOutcome) -> dict[str, Any]:
     location = outcome.run.location
     samples, training = store.latest(location, PseudoDefects), store.latest(location, Training)
     has_sheet = samples and store.folder.exists(samples.contact_sheet)

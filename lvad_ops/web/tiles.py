@@ -6,22 +6,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
+from lvad_ops.audits.features import FeatureCache
+from lvad_ops.audits.records import Fit
+from lvad_ops.audits.review.decisions import Decision, Decisions, standing_in
+from lvad_ops.audits.review.file_decisions import DecisionIndex
+from lvad_ops.audits.summary import Checks
+from lvad_ops.defects.drawing import heat_overlay
+from lvad_ops.defects.inspection.records import Inspection, ScoreCache
 from lvad_ops.errors import LvadOpsError, Unavailable
 from lvad_ops.images.decode import decode
-from lvad_ops.images.reading import read_image
 from lvad_ops.operators.connections import open_folder
-from lvad_ops.report.drawing import heat_overlay
-from lvad_ops.stages.file_decisions import DecisionIndex
-from lvad_ops.store.audit import Fit, Report
-from lvad_ops.store.checks import Checks
-from lvad_ops.store.decisions import Decision, Decisions, standing_in
-from lvad_ops.store.features import FeatureCache
-from lvad_ops.store.gallery import Gallery, Tile
-from lvad_ops.store.inspection import Inspection, ScoreCache
-from lvad_ops.store.parts import PartCache
-from lvad_ops.store.records import Run
-from lvad_ops.store.scan import Scan
-from lvad_ops.store.store import Store
+from lvad_ops.report.gallery import Gallery, Tile
+from lvad_ops.report.records import Report
+from lvad_ops.scans.records import Scan
+from lvad_ops.sources.reading import read_image
+from lvad_ops.storage.parts import PartCache
+from lvad_ops.storage.records import Run
+from lvad_ops.storage.store import Store
 from lvad_ops.web.access import not_found
 
 PREVIEW_SIDE = 720
@@ -65,7 +66,7 @@ class Tiles:
 
     def preview(self, tile: Tile) -> bytes | None:
         """A larger JPEG, if this server reaches the file and it has not changed."""
-        if tile["status"] != "ok" or tile["width"] * tile["height"] > MAX_PREVIEW_PIXELS:
+        if not tile["width"] or tile["width"] * tile["height"] > MAX_PREVIEW_PIXELS:
             return None
         with suppress(LvadOpsError, OSError):
             source = open_folder(self.scan.source, self.scan.connection)

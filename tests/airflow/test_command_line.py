@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from lvad_ops.settings import default_name
+from lvad_ops.storage.names import default_name
 from tests.airflow.harness import BIN, ROOT, query, run
 from tests.pictures import blue, broken_part, green, many, part, put, red
 
@@ -166,7 +166,7 @@ def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
 
     assert done.returncode == 0, done.stderr
     assert "Found 19 of the 19 planted faults, and flagged 0 more." in done.stdout
-    assert "The gate said no. Drift is large: of the 60 images" in done.stdout
+    assert "The gate failed. Drift is large: of the 60 images" in done.stdout
     assert done.stdout.endswith(f"lvad-ops up --home {tmp_path / 'home'}\n")
     assert "Found 9 of the 9 planted defects" in done.stdout
 

@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from PIL import Image
 
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings
-from lvad_ops.store.store import Store
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 from tests import servers
 from tests.airflow.harness import ROOT, log_in, run
 from tests.cluster.compose import cluster, resolve

@@ -5,7 +5,7 @@ from threading import Thread
 import pytest
 import s3fs
 
-from lvad_ops.folder import Folder
+from lvad_ops.storage.folder import Folder
 from tests import servers
 
 SECRET = "not-to-be-seen-anywhere"

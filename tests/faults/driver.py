@@ -15,14 +15,15 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import safetensors.numpy
 
-import lvad_ops.images.backbone  # noqa: F401 (so that no task pays for the import)
+import lvad_ops.backbones.backbone  # noqa: F401 (so that no task pays for the import)
+from lvad_ops.audits.features import FeatureCache
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.defects.settings import InspectSettings, RetrainSettings
+from lvad_ops.defects.training.promote import promote
+from lvad_ops.defects.training.select import select
 from lvad_ops.errors import Unavailable
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
-from lvad_ops.stages.promote import promote
-from lvad_ops.stages.select import select
-from lvad_ops.store.features import FeatureCache
-from lvad_ops.store.store import Store
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 from tests import pipelines as stages
 from tests.pipelines import ORIGIN
 

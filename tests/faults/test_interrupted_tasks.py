@@ -4,14 +4,15 @@ import sys
 import pyarrow.parquet as pq
 import pytest
 
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
-from lvad_ops.stages.promote import promote
-from lvad_ops.stages.select import select
-from lvad_ops.store.checks import Checks
-from lvad_ops.store.inspection import Inspection
-from lvad_ops.store.models import Models
-from lvad_ops.store.store import Store
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.audits.summary import Checks
+from lvad_ops.defects.inspection.records import Inspection
+from lvad_ops.defects.settings import InspectSettings, RetrainSettings
+from lvad_ops.defects.training.promote import promote
+from lvad_ops.defects.training.select import select
+from lvad_ops.defects.versions import Models
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 from tests.airflow.harness import ROOT, run
 from tests.pictures import blue, broken_part, many, part, put
 from tests.pipelines import ORIGIN, run_audit, run_inspection, run_training

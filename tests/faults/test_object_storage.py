@@ -3,13 +3,13 @@ from threading import Timer
 import pytest
 from botocore.exceptions import ClientError
 
-from lvad_ops import walking
+from lvad_ops.audits.review.decisions import Decisions, Target
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.audits.steps.extract import extract
 from lvad_ops.errors import InputError, Unavailable
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings
-from lvad_ops.stages.extract import extract
-from lvad_ops.store.decisions import Decisions, Target
-from lvad_ops.store.store import Store
+from lvad_ops.storage import walking
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 from tests.faults.conftest import SECRET
 from tests.pictures import blue, encoded, many, put, red
 from tests.pipelines import ORIGIN, run_audit

@@ -6,20 +6,22 @@ from threading import Barrier, Lock
 
 import pytest
 
+from lvad_ops.audits.records import Extraction, Plan
+from lvad_ops.audits.review.decisions import Decisions, Target
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.audits.stored import last_audit
+from lvad_ops.defects.records import Selection, Training
+from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.defects.training.promote import promote
+from lvad_ops.defects.training.select import select
+from lvad_ops.defects.versions import Models
 from lvad_ops.errors import InputError
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings, RetentionSettings, RetrainSettings
-from lvad_ops.stages.promote import promote
-from lvad_ops.stages.retention.prune import prune
-from lvad_ops.stages.review import last_checks
-from lvad_ops.stages.select import select
-from lvad_ops.store.audit import Extraction, Plan
-from lvad_ops.store.decisions import Decisions, Target
-from lvad_ops.store.models import Models
-from lvad_ops.store.records import Origin
-from lvad_ops.store.retrain import Selection, Training
-from lvad_ops.store.store import Store
-from lvad_ops.walking import walk
+from lvad_ops.retention.prune import prune
+from lvad_ops.settings import RetentionSettings
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.records import Origin
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.walking import walk
 from tests import pipelines as stages
 from tests.pictures import blue, many, part, put, red
 from tests.pipelines import ORIGIN, run_audit, run_training
@@ -107,7 +109,7 @@ def test_an_old_audit_that_is_run_again_does_not_become_the_newest(tmp_path, tin
     for stage in (stages.fit, stages.score, stages.check, stages.report, stages.gate):
         step = stage(store, step, settings)
 
-    assert last_checks(store, "set") == new.step
+    assert last_audit(store, "set").checks == new.step
     assert (
         select(store, "set", ORIGIN, RetrainSettings(**small), None).audit == new.verdict.location
     )

@@ -9,18 +9,19 @@ import pyarrow.parquet as pq
 import pytest
 
 from lvad_ops import LVAD, AuditSettings, DefectDetector, InspectSettings, RetrainSettings
-from lvad_ops.folder import Folder
+from lvad_ops.audits.review.accept import undo
+from lvad_ops.audits.review.decisions import Decisions
+from lvad_ops.audits.review.exports import export
+from lvad_ops.audits.stored import last_audit
+from lvad_ops.defects.training.promote import promote
+from lvad_ops.defects.training.select import select
+from lvad_ops.defects.versions import Models
+from lvad_ops.retention.prune import prune
 from lvad_ops.settings import RetentionSettings
-from lvad_ops.stages import review
-from lvad_ops.stages.accept import accept, undo
-from lvad_ops.stages.promote import promote
-from lvad_ops.stages.retention.prune import prune
-from lvad_ops.stages.select import select
-from lvad_ops.store.decisions import Decisions
-from lvad_ops.store.models import Models
-from lvad_ops.store.store import Store
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 from tests.pictures import many, noisy, put
-from tests.pipelines import ORIGIN, run_audit, run_inspection, run_training
+from tests.pipelines import ORIGIN, accepted, run_audit, run_inspection, run_training
 
 
 @pytest.fixture
@@ -38,7 +39,7 @@ def records(root):
 
 
 def exported(store, folder):
-    review.export(store, review.last_checks(store, "photos"), Folder.at(folder))
+    export(last_audit(store, "photos"), Folder.at(folder), overwrite=True)
     rows = pq.read_table(folder / "clean.parquet").to_pylist()
     return {row["path"].partition("/photos/")[2]: row["label"] for row in rows}
 
@@ -63,7 +64,7 @@ def test_decisions_and_the_accepted_batch_stand_and_later_audits_build_on_them(
     assert exported(store, tmp_path / "out") == clean
     assert undo(store, "photos", "ben", 1).action == "keep"
     assert "red/kept.png" not in exported(store, tmp_path / "out")
-    put(tmp_path / "photos", many("red/new", lambda n: noisy((220, 220, 30), n, (24, 24)), 12))
+    put(tmp_path / "photos", many("red/new", lambda n: noisy((220, 220, 30), n, (24, 24)), 25))
     assert run_audit(
         store, tmp_path / "photos", AuditSettings(**tiny), "photos"
     ).summary.drift.large
@@ -71,12 +72,12 @@ def test_decisions_and_the_accepted_batch_stand_and_later_audits_build_on_them(
 
 
 def test_accepting_again_puts_the_batch_into_the_stored_manifest(store):
-    before = review.last_checks(store, "photos")
+    before = last_audit(store, "photos")
 
-    after = accept(store, before, "ben")
+    after = accepted(before)
 
-    assert (before.summary.clean, after.checks.summary.clean) == (44, 56)
-    assert after.verdict.accepted
+    assert (before.checks.summary.clean, after.summary.clean) == (44, 56)
+    assert after.accepted
 
 
 def test_the_model_gives_its_old_scores_and_is_succeeded_and_restored(store, tiny, small, tmp_path):

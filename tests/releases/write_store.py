@@ -11,15 +11,15 @@ from pathlib import Path
 
 import timm
 import torch
-from safetensors.torch import save_file
-
-from lvad_ops import AuditSettings, InspectSettings, RetrainSettings
 from lvad_ops.folder import Folder
 from lvad_ops.stages import review
 from lvad_ops.stages.promote import promote
 from lvad_ops.stages.select import select
 from lvad_ops.store.decisions import Decisions
 from lvad_ops.store.store import Store
+from safetensors.torch import save_file
+
+from lvad_ops import AuditSettings, InspectSettings, RetrainSettings
 from tests.pictures import broken_part, many, noisy, part, put
 from tests.pipelines import ORIGIN, run_audit, run_inspection, run_training
 

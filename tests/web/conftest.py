@@ -4,12 +4,13 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings, InspectSettings, RetrainSettings
-from lvad_ops.stages.promote import promote
-from lvad_ops.stages.select import select
-from lvad_ops.store.records import Origin
-from lvad_ops.store.store import Store
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.defects.settings import InspectSettings, RetrainSettings
+from lvad_ops.defects.training.promote import promote
+from lvad_ops.defects.training.select import select
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.records import Origin
+from lvad_ops.storage.store import Store
 from tests import servers
 from tests.pictures import blue, broken_part, encoded, green, many, part, put, red
 from tests.pipelines import run_audit, run_inspection, run_training

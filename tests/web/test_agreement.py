@@ -4,37 +4,28 @@ import html
 import io
 import itertools
 import json
+import random
 import re
-import shutil
-from collections import Counter, defaultdict
+from collections import defaultdict
 from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 import pytest
-from hypothesis import HealthCheck, settings
-from hypothesis import strategies as st
-from hypothesis.stateful import (
-    RuleBasedStateMachine,
-    initialize,
-    invariant,
-    precondition,
-    rule,
-    run_state_machine_as_test,
-)
 
+import lvad_ops
+from lvad_ops.audits.review.accept import undo
+from lvad_ops.audits.review.decisions import Decisions
+from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.errors import InputError
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings
-from lvad_ops.stages import review
-from lvad_ops.stages.accept import accept, undo
-from lvad_ops.store.decisions import Decisions
-from lvad_ops.store.store import Store
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 from tests.airflow.harness import Airflow, log_in
-from tests.pictures import blue, green, many, put, red
+from tests.pictures import blue, green, many, noisy, put, red
 from tests.pipelines import run_audit
 
-FOLDERS = st.sampled_from(["train/red", "train/green", "test/red"])
-PICKS = st.integers(0, 5)
+FOLDERS = ["train/red", "train/green", "test/red"]
+STEPS = 24
 
 
 @pytest.fixture(scope="module")
@@ -52,138 +43,148 @@ def served(tmp_path_factory):
         yield Store(Folder.at(root / "store")), log_in(airflow.url, "eddy", "e")
 
 
-def test_manifest_export_counts_and_pages_agree(served, tiny, tmp_path):
-    store, pages = served
-    names, seeds, seen = itertools.count(), itertools.count(1000), Counter()
+class DataSet:
+    """A folder with its audits. Each public method but `check` is one step of a random history."""
 
-    class DataSet(RuleBasedStateMachine):
-        @initialize()
-        def start(self):
-            self.name = f"set{next(names)}"
-            self.source = tmp_path / self.name
-            files = many("train/red/", red, 14) | many("train/green/", green, 10)
-            twins = dict.fromkeys(
-                ["train/red/a.png", "test/red/a.png", "train/green/a.png"], red(0)
-            )
-            put(self.source, files | twins)
-            self.audit()
+    def __init__(self, served, settings, source, seed):
+        (self.store, self.pages), self.settings, self.source = served, settings, source
+        self.name, self.rng, self.seeds = f"set{seed}", random.Random(seed), itertools.count(1000)
+        files = many("train/red/", red, 24) | many("train/green/", green, 10)
+        put(source, files | {f"{folder}/a.png": red(0) for folder in FOLDERS})
+        self.audit()
 
-        def pick(self, paths, number):
-            """Mostly one of the few files that other steps have touched, so that steps interact."""
-            ordered = sorted(paths, key=lambda path: (not re.search(r"/(a|copy|000)", path), path))
-            return ordered[number % len(ordered)]
+    def audit(self):
+        run_audit(self.store, self.source, self.settings, self.name)
+        # Until the next decision, the stored manifest must equal a fresh export.
+        self.is_fresh = True
 
-        def file(self, number):
-            found = (str(path.relative_to(self.source)) for path in self.source.rglob("*.png"))
-            return self.source / self.pick(found, number)
+    def add(self):
+        self._arrive(self.rng.choice(FOLDERS), self.rng.choice([red, blue]), 2)
 
-        @rule(folder=FOLDERS, kind=st.sampled_from([red, blue]), count=st.sampled_from([1, 12]))
-        def add_and_audit(self, folder, kind, count):
-            new = list(itertools.islice(seeds, count))
-            put(self.source, {f"{folder}/new{seed}.png": kind(seed) for seed in new})
-            self.audit()
+    def drift(self):
+        colour = self.rng.choice([(30, 60, 220), (90, 40, 120), (40, 150, 150)])
+        self._arrive("train/red", lambda seed: noisy(colour, seed), 12)
 
-        @rule(number=PICKS, folder=FOLDERS)
-        def copy(self, number, folder):
-            (self.source / folder).mkdir(parents=True, exist_ok=True)
-            shutil.copy(self.file(number), self.source / folder / f"copy{next(seeds)}.png")
+    def copy(self):
+        put(
+            self.source,
+            {self._new_path(self.rng.choice(FOLDERS), "copy"): self._file().read_bytes()},
+        )
 
-        @rule(number=PICKS, breaks=st.booleans())
-        def delete_or_break(self, number, breaks):
-            path = self.file(number)
-            path.write_bytes(path.read_bytes()[:100]) if breaks else path.unlink()
+    def delete(self):
+        self._file().unlink()
 
-        @rule()
-        def audit(self):
-            self.verdict = run_audit(store, self.source, AuditSettings(**tiny), self.name).verdict
-            self.is_fresh = True
+    def damage(self):
+        path = self._file()
+        path.write_bytes(path.read_bytes()[:100])
 
-        @rule(number=PICKS, action=st.sampled_from(["keep", "keep", "remove", "relabel"]))
-        def decide(self, number, action):
-            path = self.pick(self.results().query("status == 'ok'").index, number)
-            label = "green" if action == "relabel" else None
-            review.decide(store, self.checks(), action, review.Choice([path]), "ana", label)
-            self.is_fresh = False
-            seen[action] += 1
+    def keep(self):
+        self._decide("keep")
 
-        @precondition(lambda self: Decisions(store, self.name).standing())
-        @rule(number=PICKS)
-        def undo(self, number):
-            standing = Decisions(store, self.name).standing()
-            undone = undo(store, self.name, "ana", standing[-1 - number % len(standing)].number)
+    def remove(self):
+        self._decide("remove")
+
+    def relabel(self):
+        self._decide("relabel", label="green")
+
+    def undo(self):
+        if standing := Decisions(self.store, self.name).standing():
+            undone = undo(self.store, self.name, "ana", self.rng.choice(standing).number)
             self.is_fresh = undone.action == "accept"
-            seen["undo"] += 1
 
-        @precondition(lambda self: self.verdict.waivable)
-        @rule()
-        def accept(self):
-            before = self.checks()
-            with suppress(InputError):
-                self.is_fresh |= accept(store, before, "ana").checks != before
-                seen["accept"] += 1
+    def accept(self):
+        before = self._result().to_dict()
+        with suppress(InputError):
+            self.is_fresh |= self._result().accept().to_dict() != before
 
-        def checks(self):
-            return review.last_checks(store, self.name)
+    def check(self, out):
+        result = self._result()
+        summary, results = result.summary, result.to_pandas().set_index("path")
+        stored = self._manifest(result.to_dict()["clean_manifest"])
+        counts = result.export(out, overwrite=True)
+        exported = self._manifest(out / "clean.parquet")
+        figures = dict(re.findall(r"<dt>(\w+)</dt>\s*<dd.*?>(\d+)", self._get().text))
 
-        def results(self):
-            return pd.read_parquet(store.folder.locate(self.checks().results)).set_index("path")
+        sound = results.query("status == 'ok' and not flagged and not held_back")
+        assert set(stored.index) == set(sound.index)
+        assert (len(stored), results.flagged.sum()) == (summary.clean, summary.flagged)
+        assert summary.images == summary.clean + summary.flagged + summary.held_back
+        assert [int(figures["Images"]), int(figures["Flagged"])] == [
+            summary.images,
+            summary.flagged,
+        ]
+        assert exported.equals(
+            self._manifest(io.BytesIO(self._get("/exports/clean.parquet").content))
+        )
+        assert counts["clean"] == len(exported)
+        assert exported.equals(stored) or not self.is_fresh
+        for path, badge in self._badges(summary.images):
+            assert not (badge.startswith("removed") and path in exported.index), path
+            if badge.startswith("relabelled") and path in exported.index:
+                assert exported.label[path] == "green"
 
-        def get(self, path="", **query):
-            url = f"lvad-ops/{self.checks().run_location}{path}"
-            return pages.get(url, params=query).raise_for_status()
+        kept = defaultdict(set)
+        for decision in Decisions(self.store, self.name).standing():
+            for target in decision.targets if decision.action == "keep" else ():
+                kept[target.content_id].add(target.path)
+        for content_id, twins in exported.groupby("content_id"):
+            # A file that was kept and is gone may have been renamed to one of these.
+            gone = kept[content_id] - set(results.index[results.content_id == content_id])
+            assert len(twins) == 1 or len(set(twins.index) - kept[content_id]) <= len(gone)
 
-        def relative(self, table):
-            return table.assign(path=table.path.str.removeprefix(f"{self.source}/")).set_index(
-                "path"
-            )
+    def _arrive(self, folder, kind, count):
+        put(self.source, {self._new_path(folder): kind(next(self.seeds)) for _ in range(count)})
+        self.audit()
 
-        def badges(self):
-            """What each tile of the gallery says has been decided."""
-            found, pattern = {}, r'class="decided">(.*?)</span>.*?class="path muted">(.*?)</div>'
-            for number in range(1, 2 + self.checks().summary.images // 48):
-                page = self.get(view="all", page=number).text
-                found |= {html.unescape(p): b for b, p in re.findall(pattern, page, re.DOTALL)}
-            return found
+    def _new_path(self, folder, stem="new"):
+        return f"{folder}/{stem}{next(self.seeds)}.png"
 
-        @invariant()
-        def all_agree(self):
-            checks, results, out = self.checks(), self.results(), tmp_path / "out"
-            summary = checks.summary
-            stored = self.relative(pd.read_parquet(store.folder.locate(checks.clean)))
-            counts = review.export(store, checks, Folder.at(out))
-            exported = self.relative(pd.read_parquet(out / "clean.parquet"))
-            downloaded = pd.read_parquet(io.BytesIO(self.get("/exports/clean.parquet").content))
+    def _pick(self, paths):
+        """Mostly one of the identical files, so that the steps affect each other."""
+        paths = sorted(paths)
+        weights = [40 if re.search(r"/(a|copy\d+|red/000)\.png", path) else 1 for path in paths]
+        return self.rng.choices(paths, weights)[0]
 
-            sound = results.query("status == 'ok' and not flagged and not held_back")
-            assert set(stored.index) == set(sound.index)
-            assert (len(stored), results.flagged.sum()) == (summary.clean, summary.flagged)
-            assert summary.images == summary.clean + summary.flagged + summary.held_back
-            figures = dict(re.findall(r"<dt>(\w+)</dt>\s*<dd.*?>(\d+)", self.get().text))
-            assert (int(figures["Images"]), int(figures["Flagged"])) == (
-                summary.images,
-                summary.flagged,
-            )
-            assert exported.equals(self.relative(downloaded))
-            assert counts["clean"] == len(exported)
-            if self.is_fresh:
-                assert exported.equals(stored)
-            for path, badge in self.badges().items():
-                assert not (badge.startswith("removed") and path in exported.index), path
-                if badge.startswith("relabelled") and path in exported.index:
-                    assert exported.label[path] == "green"
+    def _file(self):
+        return Path(self._pick(map(str, self.source.rglob("*.png"))))
 
-            kept = defaultdict(set)
-            for decision in Decisions(store, self.name).standing():
-                for target in decision.targets if decision.action == "keep" else ():
-                    kept[target.content_id].add(target.path)
-            for content_id, twins in exported.groupby("content_id"):
-                # A file that was kept and is gone may have been renamed to one of these.
-                renamed = kept[content_id] - set(results.query("status != 'unreadable'").index)
-                assert len(twins) == 1 or len(set(twins.index) - kept[content_id]) <= len(renamed)
+    def _decide(self, action, **label):
+        result = self._result()
+        result.decide(action, self._pick(result.to_pandas().query("status == 'ok'").path), **label)
+        self.is_fresh = False
 
-    quick = settings(
-        max_examples=5, stateful_step_count=16, suppress_health_check=list(HealthCheck)
-    )
-    run_state_machine_as_test(DataSet, settings=quick)
+    def _result(self):
+        return lvad_ops.last_audit(self.name, store=self.store.folder.url)
 
-    assert seen.keys() >= {"keep", "remove", "undo", "accept"}
+    def _get(self, path="", **query):
+        url = f"lvad-ops/{next(self.store.runs(self.name, 'audit')).location}{path}"
+        return self.pages.get(url, params=query).raise_for_status()
+
+    def _manifest(self, file):
+        table = pd.read_parquet(file)
+        return table.set_index(table.path.str.removeprefix(f"{self.source}/"))
+
+    def _badges(self, images):
+        """Each tile's path, and what it says has been decided."""
+        pattern = r'class="decided">(.*?)</span>.*?class="path muted">(.*?)</div>'
+        for number in range(1, 2 + images // 48):
+            for badge, path in re.findall(
+                pattern, self._get(view="all", page=number).text, re.DOTALL
+            ):
+                yield html.unescape(path), badge
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_manifest_export_counts_and_pages_agree(served, tiny, tmp_path, seed):
+    data_set = DataSet(served, AuditSettings(**tiny), tmp_path / "source", seed)
+    kinds = ["audit", "add", "drift", "copy", "delete", "damage"]
+    kinds += ["keep", "remove", "relabel", "undo", "accept"]
+    # Every kind of step comes at least once, and one acceptance has something to accept.
+    steps = kinds + data_set.rng.choices([*kinds, "keep"], k=STEPS - len(kinds) - 2)
+    data_set.rng.shuffle(steps)
+    steps[5:5] = ["drift", "accept"]
+
+    for step in steps:
+        print(step)
+        getattr(data_set, step)()
+        data_set.check(tmp_path / "out")

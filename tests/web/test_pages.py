@@ -12,12 +12,13 @@ import pandas as pd
 import psutil
 import pytest
 
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings, RetentionSettings
-from lvad_ops.stages.retention.prune import prune
-from lvad_ops.store.decisions import Decisions
-from lvad_ops.store.records import Origin, Stop
-from lvad_ops.store.store import Store
+from lvad_ops.audits.review.decisions import Decisions
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.retention.prune import prune
+from lvad_ops.settings import RetentionSettings
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.records import Origin, Stop
+from lvad_ops.storage.store import Store
 from tests.airflow.harness import Airflow, log_in
 from tests.pipelines import run_audit
 from tests.web.conftest import HOSTILE
@@ -255,7 +256,7 @@ def test_pages_of_a_pruned_store_say_what_is_left(viewer, filled, store_folder, 
 def test_pages_outlive_the_cache(viewer, filled, store_folder):
     shutil.rmtree(store_folder / "cache")
 
-    assert "left the cache" in get(viewer, filled.first)
+    assert "has no picture of it" in get(viewer, filled.first)
 
 
 def test_the_api_server_has_loaded_no_torch(airflow):

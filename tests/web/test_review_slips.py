@@ -7,15 +7,16 @@ from types import SimpleNamespace
 import pytest
 from playwright.sync_api import expect
 
-from lvad_ops.folder import Folder
-from lvad_ops.settings import AuditSettings, RetrainSettings
-from lvad_ops.stages.promote import promote
-from lvad_ops.stages.select import select
-from lvad_ops.store.audit import Verdict
-from lvad_ops.store.decisions import Decisions
-from lvad_ops.store.models import Models
-from lvad_ops.store.records import Origin
-from lvad_ops.store.store import Store
+from lvad_ops.audits.review.decisions import Decisions
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.defects.training.promote import promote
+from lvad_ops.defects.training.select import select
+from lvad_ops.defects.versions import Models
+from lvad_ops.gates.records import Verdict
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.records import Origin
+from lvad_ops.storage.store import Store
 from tests.airflow.harness import Airflow, log_in
 from tests.pictures import blue, green, many, part, put, red
 from tests.pipelines import run_audit, run_training

@@ -1,0 +1,1 @@
+"""Audits of image data sets: their steps, checks, history and review."""

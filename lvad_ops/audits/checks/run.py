@@ -1,0 +1,83 @@
+"""Runs an audit's checks, and collects what they yield."""
+
+from __future__ import annotations
+
+import traceback
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lvad_ops.audits.checks.base import Check, Finding
+from lvad_ops.audits.checks.view import AuditView
+from lvad_ops.audits.summary import AUDIT_RESULTS, FOUND
+from lvad_ops.errors import InputError, LvadOpsError
+from lvad_ops.progress import Progress
+from lvad_ops.storage.tables import Relation, Row, Workspace
+
+# The columns of the results that checks fill.
+_COLUMNS = ("label_score", "duplicate_group")
+
+
+@dataclass(frozen=True)
+class CheckOutput:
+    # With the schema FOUND.
+    found: Relation
+    # The `path` of some files, with their values in the columns of the results that checks fill.
+    columns: Relation
+    # Why each issue that could not be looked for could not.
+    unchecked: dict[str, str]
+
+
+def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> CheckOutput:
+    Progress("Checking images")
+    unchecked: dict[str, str] = {}
+    columns: dict[str, list[pa.RecordBatch]] = defaultdict(list)
+
+    def findings(name: str, check: Check) -> Iterator[Row]:
+        if check.needs_pixels and not audit.has_pixels:
+            unchecked.update(dict.fromkeys(check.issues, "embeddings have no pixels"))
+            return
+        unchecked.update(check.unchecked(audit))
+        for item in check.find(audit):
+            if isinstance(item, pa.RecordBatch) and item.schema.names[-1] in _COLUMNS:
+                columns[item.schema.names[-1]].append(item)
+            elif isinstance(item, Finding) and item.issue in check.issues:
+                yield vars(item)
+            else:
+                raise InputError(
+                    f"The check {name} must yield a Finding with one of its issues "
+                    f"({', '.join(check.issues)}), but gave {item!r}."
+                )
+
+    found = db.from_rows(FOUND, [])
+    for name, check in checks.items():
+        try:
+            own = db.from_rows(FOUND, findings(name, check))
+        except (LvadOpsError, MemoryError):
+            raise
+        except Exception as error:
+            failure = LvadOpsError(f"The check {name} failed with {type(error).__name__}.")
+            failure.add_note(traceback.format_exc())
+            raise failure from error
+        _refuse_unknown_paths(audit, own, name)
+        found = db.table(
+            "FROM found UNION ALL "
+            "(SELECT DISTINCT ON (path, issue) * FROM own ORDER BY path, issue, strength DESC)",
+            found=found,
+            own=own,
+        )
+    tables = {
+        name: pa.Table.from_batches(columns[name])
+        if columns[name]
+        else AUDIT_RESULTS.empty_table().select(["path", name])
+        for name in _COLUMNS
+    }
+    joined = db.table("FROM " + " NATURAL FULL JOIN ".join(tables), **tables)
+    return CheckOutput(found, joined, unchecked)
+
+
+def _refuse_unknown_paths(audit: AuditView, found: Relation, name: str) -> None:
+    for row in audit.query("FROM found ANTI JOIN images USING (path) LIMIT 1", found=found):
+        raise InputError(f"The check {name} named {row['path']!r}, which is not an image's path.")

@@ -1,0 +1,144 @@
+"""What a check sees of an audit."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from more_itertools import chunked
+from numpy.typing import NDArray
+from PIL import Image
+
+from lvad_ops.audits.class_index import ClassIndex, ClassSpan
+from lvad_ops.audits.features import FeatureCache, GatheredVectors
+from lvad_ops.images.decode import decode
+from lvad_ops.methods.defaults import MEASURES
+from lvad_ops.sources.reading import read_image
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.tables import Relation, Row, Workspace
+
+_EMBEDDINGS_AT_ONCE = 4096
+
+
+@dataclass(frozen=True)
+class AuditedImage:
+    """One readable file of an audit.
+
+    Attributes
+    ----------
+    path : str
+        Relative to the source, with `/`.
+    label, split : str or None
+        Its class, as reviewers have set it, and its split.
+    width, height : int
+        Its upright size in pixels. Both are None in an audit of embeddings.
+    score : float
+        Robust deviations from its class's median: 0 is typical, and higher is odder.
+    content_id : str
+        The SHA-256 of the file's bytes.
+    """
+
+    path: str
+    label: str | None
+    split: str | None
+    width: int
+    height: int
+    score: float
+    content_id: str
+    # What is needed to read the file and its embedding.
+    raw_path: bytes | None = field(repr=False)
+    bit_depth: int | None = field(repr=False)
+    position: int = field(repr=False)
+
+
+class AuditView:
+    """The readable images of one audit, less those that reviewers have removed.
+
+    `Check.find` receives it. Nothing here holds the whole data set in memory.
+
+    Attributes
+    ----------
+    classes : list
+        Each class's `label`, its `count` of images, and how many of them are `distinct`.
+    has_pixels : bool
+        False in an audit of embeddings.
+    """
+
+    def __init__(
+        self,
+        db: Workspace,
+        scored: Relation,
+        files: Relation,
+        images: Relation,
+        index: ClassIndex,
+        features: FeatureCache,
+        source: Callable[[], Folder] | None,
+    ) -> None:
+        self._db, self._index, self._features, self._open_source = db, index, features, source
+        self.classes: list[ClassSpan] = index.classes
+        self.has_pixels = source is not None
+        self._images = db.table(
+            f"""
+            SELECT s.path, s.label, s.split, s.width, s.height, score, s.content_id, raw_path,
+                   bit_depth, position, is_copy, copy_group, s.image_id, is_outlier: flagged,
+                   {", ".join(MEASURES)}
+            FROM scored s JOIN files USING (path) JOIN images i ON i.image_id = s.image_id
+            JOIN numbered n ON n.image_id = s.image_id AND n.label IS NOT DISTINCT FROM s.label
+            WHERE s.status = 'ok'
+            """,
+            scored=scored,
+            files=files,
+            images=images,
+            numbered=index.table,
+        )
+
+    def images(self) -> Iterator[AuditedImage]:
+        """Every image, class by class."""
+        columns = ", ".join(each.name for each in fields(AuditedImage))
+        rows = self.query(f"SELECT {columns} FROM images ORDER BY position, path")
+        return (AuditedImage(**row) for row in rows)
+
+    def embeddings(self) -> Iterator[tuple[list[AuditedImage], NDArray[np.float32]]]:
+        """The images in batches, each batch with its embeddings of shape (images, features)."""
+        with self.vectors() as vectors:
+            for batch in chunked(self.images(), _EMBEDDINGS_AT_ONCE):
+                positions = np.array([image.position for image in batch])
+                first, last = positions[0], positions[-1]
+                yield batch, vectors.read(first, last - first + 1)[positions - first]
+
+    def read(self, image: AuditedImage) -> bytes:
+        """The bytes of an image's file. This reads the source again, in every audit."""
+        return read_image(self._source, os.fsdecode(image.raw_path or image.path), image.content_id)
+
+    def picture(self, image: AuditedImage, side: int = 1024) -> Image.Image:
+        """The image as a viewer shows it, in RGB, reduced to fit in `side` pixels squared."""
+        picture = decode(self.read(image), side=side, bit_depth=image.bit_depth).image
+        picture.thumbnail((side, side))
+        return picture
+
+    def query(self, sql: str, **inputs: Any) -> Iterator[Row]:
+        """Run DuckDB SQL on the table `images`, and yield each row as a dict.
+
+        The table has the attributes of `AuditedImage` as columns. An Arrow table among `inputs` is
+        a table of that name, and any other value is the parameter `$name`.
+        """
+        return self._db.rows(sql, images=self._images, **inputs)
+
+    def batches(self, sql: str, **inputs: Any) -> Iterator[pa.RecordBatch]:
+        """As `query`, but in Arrow batches."""
+        return self._db.batches(sql, images=self._images, **inputs)
+
+    def vectors(self) -> AbstractContextManager[GatheredVectors]:
+        """The embeddings by `position`, for a check that reads the spans of `classes` itself."""
+        return self._features.gather(self._db, self._index.table)
+
+    @cached_property
+    def _source(self) -> Folder:
+        assert self._open_source, "A check that reads files must leave `needs_pixels` true."
+        return self._open_source()

@@ -1,0 +1,1 @@
+"""What an audit learns from the ones before it: changes, drift and lost images."""

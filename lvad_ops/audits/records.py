@@ -1,0 +1,101 @@
+"""The manifests and tables of an audit's steps."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+from pydantic import BaseModel
+
+from lvad_ops.gates.records import Counts
+from lvad_ops.methods.defaults import MEASURES
+from lvad_ops.scans.records import INDEX
+from lvad_ops.settings import FeatureSettings
+from lvad_ops.storage.records import Step
+
+MODEL_CACHE = "cache/lvad"
+
+AUDIT_INDEX = pa.schema(
+    [
+        *INDEX,
+        *((name, pa.float32()) for name in MEASURES),
+        # The id of the largest image that this is a copy of, or else its own.
+        ("copy_group", pa.string()),
+    ]
+)
+
+# For each image of each class, the positions of the nearest that scored as normal.
+NEIGHBOURS = pa.schema(
+    {
+        "position": pa.int64(),
+        "image_id": pa.string(),
+        "label": pa.string(),
+        "nearest": pa.list_(pa.int64()),
+    }
+)
+
+
+class Plan(Step):
+    kind = "plan"
+
+    scan: str
+    settings: FeatureSettings
+    cache_key: str
+    images: int
+    shards: int
+
+    @property
+    def part_prefix(self) -> str:
+        """What the names of the cache parts made for this plan begin with."""
+        return self.attempt
+
+    def work(self, shard: int) -> str:
+        return self.file(f"shard-{shard}.parquet")
+
+
+class Extraction(Step):
+    kind = "extract"
+
+    plan: str
+    shard: int
+    embedded: int
+
+
+class ClassModel(BaseModel):
+    label: str | None
+    model: str
+    # A digest of all that shaped it.
+    inputs: str
+    method: str
+    fitted_on: int
+    too_small: bool
+
+
+class Fit(Step):
+    kind = "fit"
+
+    scan: str
+    cache_key: str
+    backbone: str
+    embedded: int
+    classes: list[ClassModel]
+    # The settings that shaped the models. The first release did not record them.
+    shaping: str | None = None
+
+    @property
+    def index(self) -> str:
+        return self.file("index.parquet")
+
+
+class Scores(Step):
+    kind = "score"
+
+    fit: str
+    threshold: float
+    counts: Counts
+
+    @property
+    def results(self) -> str:
+        return self.file("results.parquet")
+
+    @property
+    def neighbours(self) -> str:
+        return self.file("neighbours.parquet")

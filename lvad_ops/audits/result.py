@@ -1,0 +1,275 @@
+"""What an audit gives its caller."""
+
+from __future__ import annotations
+
+import getpass
+import os
+from collections.abc import Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lvad_ops import phrases
+from lvad_ops.audits import embeddings, gate_wording, wording
+from lvad_ops.audits.review import accept, decide, exports
+from lvad_ops.audits.review.decisions import Action, Decision
+from lvad_ops.audits.stored import StoredAudit
+from lvad_ops.audits.summary import AUDIT_RESULTS, FINDINGS, Summary
+from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.gates.records import Verdict
+from lvad_ops.images.in_memory import AnyImage, file_bytes
+from lvad_ops.report.gallery import Gallery
+from lvad_ops.report.records import Report
+from lvad_ops.report.results import PICTURES_SHOWN, Picture, Result
+from lvad_ops.scans.records import FILES
+from lvad_ops.storage.folder import Folder, Location, shortened, shown
+from lvad_ops.storage.tables import read_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class AuditResult(Result):
+    """The outcome of one audit, as `audit` and `audit_embeddings` return it.
+
+    Attributes
+    ----------
+    name : str
+        The data set's name.
+    summary : Summary
+        The counts, such as `images`, `flagged`, `clean` and `issues`, and `drift` and `changes`.
+    accepted : bool
+        Whether the gate passed.
+    breaches : list of str
+        A sentence for each reason why it failed.
+    """
+
+    def __init__(
+        self, audit: StoredAudit, original_labels: Mapping[str, Any] | None = None
+    ) -> None:
+        super().__init__(audit.store, audit.run.name)
+        self._audit, self._original_labels = audit, original_labels or {}
+        self.summary: Summary = audit.checks.summary
+        verdict = audit.store.latest(audit.run.location, Verdict)
+        report = audit.store.step(verdict.report, Report) if verdict else None
+        if not verdict or not report or report.results != audit.checks.location:
+            raise InputError(f"The last audit of {self.name} has not reached its gate.")
+        self._verdict, self._report = verdict, report
+
+    @property
+    def breaches(self) -> list[str]:
+        return self._verdict.breaches
+
+    @property
+    def report(self) -> str:
+        """The path or URL of the HTML report."""
+        return self._store.folder.locate(self._report.page)
+
+    def to_dict(self) -> dict[str, Any]:
+        scan, summary = self._audit.scan, self.summary
+        return {
+            "name": self.name,
+            "source": shown(scan.given),
+            "folder": shown(scan.source),
+            "threshold": summary.threshold,
+            "report": self.report,
+            **self._audit.checks.facts(self._store.folder),
+            "layout": summary.layout,
+            "too_small": [group.label for group in summary.classes if group.too_small],
+            "accepted": self.accepted,
+            "breaches": self.breaches,
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The results, with a row for every file: worst first, or for embeddings in their order."""
+        return self._frame(self._results)
+
+    def findings(self) -> pd.DataFrame:
+        """A row for each issue of each file, with its `reason` and its `strength`."""
+        return self._frame(read_table(self._store.folder, self._audit.checks.findings, FINDINGS))
+
+    def embeddings(self) -> NDArray[np.float32]:
+        """An array with a row for each row of `to_pandas` whose status is `ok`, in that order."""
+        return np.concatenate([*embeddings.embeddings_of(self._audit, self._readable["image_id"])])
+
+    def similar(self, image: AnyImage | int, k: int = 10) -> pd.DataFrame:
+        """Find the images of the data set that are most like `image`.
+
+        Parameters
+        ----------
+        image : str, path, bytes, PIL image or array
+            A path in the data set, which is itself left out, or any other image. In an audit of
+            embeddings, it is a row's number or path, or a vector.
+        k : int, default 10
+            How many to return.
+
+        Returns
+        -------
+        DataFrame
+            Their rows of `to_pandas`, nearest first, with the cosine in the column `similarity`.
+        """
+        if k < 1:
+            raise InputError(f"k must be at least 1, not {k}.")
+        image_ids, own = self._readable["image_id"], self._row_of(image)
+        if own is None:
+            query = self._embed(image)
+        else:
+            (query,) = next(embeddings.embeddings_of(self._audit, image_ids.slice(own, 1)))
+        similarity = embeddings.similarities(self._audit, image_ids, query)
+        order = np.argsort(-similarity, kind="stable")
+        nearest = order[order != own][:k]
+        frame = self._frame(self._readable.take(nearest))
+        frame.index = np.flatnonzero(self._is_readable)[nearest]
+        frame.insert(1, "similarity", similarity[nearest])
+        return frame
+
+    def export(self, folder: Location, *, overwrite: bool = False) -> dict[str, Any]:
+        """Write the clean manifest and the findings, with the decisions made since the audit.
+
+        Parameters
+        ----------
+        folder : str or path
+            Receives `clean` and `findings`, each as Parquet and as CSV.
+        overwrite : bool, default False
+            Whether files of those names may be replaced.
+
+        Returns
+        -------
+        dict
+            The counts `clean`, `held_back` and `findings`, the paths of the `files`, and whether
+            the audit was `accepted`. One that was not may be a remnant of the data set.
+        """
+        target = Folder.at(folder)
+        counts = exports.export(self._audit, target, overwrite)
+        files = [target.locate(name) for name in exports.FILE_NAMES]
+        return {**counts, "accepted": self.accepted, "files": files}
+
+    def decide(
+        self,
+        action: Action,
+        *paths: str | os.PathLike[str] | int,
+        label: object = None,
+        issue: str | None = None,
+        arrived: bool = False,
+        drifted: bool = False,
+    ) -> Decision:
+        """Record a reviewer's decision, as `lvad-ops review` does.
+
+        `export` and training use it at once, and the next audit's results show it.
+
+        Parameters
+        ----------
+        action : {"keep", "remove", "relabel"}
+        *paths : str
+            Files or folders, as the results name them. With none, the conditions below choose.
+        label : str, optional
+            The right class, for "relabel".
+        issue : str, optional
+            Choose only the images that have this issue.
+        arrived, drifted : bool, default False
+            Choose only the images that are new since the last accepted audit, or only those of the
+            batch that was refused for drift.
+        """
+        choice = decide.Choice(tuple(map(str, paths)), issue, arrived, drifted)
+        text = None if label is None else str(label)
+        return decide.decide(self._audit, action, choice, getpass.getuser(), text)
+
+    def accept(self) -> AuditResult:
+        """Waive the drift or the loss that failed the gate, and return the revised result."""
+        verdict = accept.accept(self._audit, getpass.getuser())
+        return AuditResult(StoredAudit.judged_by(self._store, verdict), self._original_labels)
+
+    @cached_property
+    def _results(self) -> pa.Table:
+        folder, scan = self._store.folder, self._audit.scan
+        results = read_table(folder, self._audit.checks.results, AUDIT_RESULTS)
+        if scan.has_pixels:
+            return results
+        as_given = read_table(folder, scan.files, pa.schema([FILES.field("path")]))["path"]
+        return results.take(pc.index_in(as_given, results["path"].combine_chunks()))
+
+    @cached_property
+    def _is_readable(self) -> pa.ChunkedArray:
+        return pc.equal(self._results["status"], "ok")
+
+    @cached_property
+    def _readable(self) -> pa.Table:
+        return self._results.filter(self._is_readable)
+
+    def _frame(self, table: pa.Table) -> pd.DataFrame:
+        frame = table.to_pandas()
+        if any(not isinstance(label, str) for label in self._original_labels.values()):
+            for name in frame.columns.intersection(["label", "source_label", "suggested_label"]):
+                labels = table[name].to_pylist()
+                frame[name] = np.array([self._original_labels.get(x, x) for x in labels], object)
+        return frame
+
+    def _row_of(self, image: AnyImage | int) -> int | None:
+        """The number among the readable rows of the file that `image` names, if it names one."""
+        if isinstance(image, int | np.integer):
+            if not -len(self._results) <= image < len(self._results):
+                raise InputError(f"The results have no row {image}.")
+            image = self._results["path"][int(image)].as_py()
+        if not isinstance(image, str | os.PathLike):
+            return None
+        for path in decide.spellings(os.fspath(image), shown(self._audit.scan.source)):
+            if (row := pc.index(self._readable["path"], path).as_py()) >= 0:
+                return int(row)
+        return None
+
+    def _embed(self, image: Any) -> NDArray[np.float32]:
+        if not self._audit.scan.has_pixels:
+            (first,) = next(embeddings.embeddings_of(self._audit, self._readable["image_id"][:1]))
+            if np.shape(image) != first.shape:
+                raise InputError(
+                    f"Give a row's number or path, or a vector of length {len(first)}."
+                )
+            return np.asarray(image, np.float32)
+        try:
+            return embeddings.embed(self._audit, file_bytes(image))
+        except FileNotFoundError:
+            raise InputError(f"{image} is neither an image of the audit nor a file.") from None
+        except UnreadableImage as error:
+            raise InputError(f"The image cannot be read: {error}.") from None
+
+    def _headline(self) -> str:
+        return f"Audited {shortened(shown(self._audit.scan.given))} as {self.name}"
+
+    def _rows(self) -> dict[str, str | None]:
+        summary, has_pixels = self.summary, self._audit.scan.has_pixels
+        embedded = f" ({summary.embedded:,} embedded in this run)" if has_pixels else ""
+        depth = f"{summary.bit_depth} bits in use in high-bit-depth files"
+        clean = f" in {self._latest('clean.parquet')}" if self.accepted else ""
+        return {
+            "Layout": wording.layout(summary),
+            "Images": f"{summary.images:,}{embedded}",
+            "Bit depth": depth if summary.bit_depth else None,
+            "Flagged": phrases.part_of(summary.flagged, summary.images),
+            "Issues": wording.issue_counts(summary),
+            "Unreadable": f"{summary.unreadable:,}" if has_pixels else None,
+            "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
+            "Removed": f"{summary.removed:,} of those, by review" if summary.removed else None,
+            "Source": gate_wording.source_change(summary),
+            "Changes": wording.changes(summary.changes) if summary.changes else None,
+            "Drift": wording.drift(summary.drift) if summary.drift else None,
+            "Lost": wording.loss(summary.loss),
+            "Held back": f"{summary.held_back:,} new images" if summary.held_back else None,
+            "Note": wording.too_small(summary),
+            "Results": self._latest("audit.parquet"),
+            "Clean": f"{summary.clean:,}{clean}",
+            "Report": self._latest("audit.html"),
+        }
+
+    def _pictures(self) -> list[Picture]:
+        gallery = Gallery(self._store, self._report)
+        worst = gallery.tiles(gallery.span("all")[:PICTURES_SHOWN])
+        return [
+            Picture(jpeg, tile["path"], tile["explanation"] or f"Not flagged: {tile['score']:.1f}")
+            for tile, jpeg in zip(
+                worst, self._audit.features.column("thumbnail", worst), strict=True
+            )
+        ]

@@ -1,0 +1,1 @@
+"""What reviewers decide, and how that shapes results and exports."""

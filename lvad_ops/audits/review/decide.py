@@ -1,0 +1,146 @@
+"""Turns a reviewer's choice of files into a decision."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from lvad_ops.audits.checks.duplicates import COPY_ISSUES
+from lvad_ops.audits.review.apply_decisions import Decided, decided_now
+from lvad_ops.audits.review.decisions import Action, Decision, Decisions, Target
+from lvad_ops.audits.stored import StoredAudit
+from lvad_ops.errors import InputError
+from lvad_ops.storage.folder import printable, shown
+from lvad_ops.storage.tables import Relation, Workspace
+
+_NAMED = pa.schema({"given": "string", "name": "string", "nth": "int8"})
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The files at or under `paths`, or all if there are none, that meet every condition."""
+
+    paths: Sequence[str] = ()
+    issue: str | None = None
+    # Those that arrived after the last accepted audit.
+    arrived: bool = False
+    # Those of the batch that the gate refused for drift.
+    drifted: bool = False
+
+
+def decide(
+    stored: StoredAudit, action: Action, choice: Choice, by: str, label: str | None = None
+) -> Decision:
+    """One record, so that one undo takes it all back. A path that matches nothing stops it."""
+    if choice == Choice():
+        raise InputError("No images were chosen.")
+    if choice.issue not in (None, *stored.checks.summary.titles):
+        known = ", ".join(stored.checks.summary.titles)
+        raise InputError(f"The audit has no issue {choice.issue!r}. Its issues are: {known}.")
+    with Workspace() as db:
+        audit = decided_now(db, stored)
+        chosen = _choose(db, audit, choice, action, shown(stored.scan.source))
+        targets = _targets(db, audit, chosen, action)
+    return Decisions(stored.store, stored.run.name).add(action, targets, by, label)
+
+
+def spellings(path: str, source: str) -> list[str]:
+    """As the results have it, as a manifest from Windows does, and as a shell completes it."""
+    forms = (path, path.replace("\\", "/"), os.path.realpath(path))
+    return [printable(f).removeprefix(f"{source}/").removeprefix("./").rstrip("/") for f in forms]
+
+
+def _match_paths(db: Workspace, results: Relation, paths: Sequence[str], source: str) -> Relation:
+    """The column `path` of the files at or under `paths`."""
+    forms = (
+        {"given": printable(path), "name": name, "nth": nth}
+        for path in paths
+        for nth, name in enumerate(spellings(path, source))
+    )
+    named = db.from_rows(_NAMED, forms)
+    matched = db.table(
+        """
+        WITH places AS (
+            SELECT path, string_split(path, '/') AS parts, unnest(range(1, len(parts) + 1)) AS depth
+            FROM results WHERE content_id IS NOT NULL
+        )
+        SELECT path, given FROM places JOIN named ON name = array_to_string(parts[:depth], '/')
+        QUALIFY nth = min(nth) OVER (PARTITION BY given)
+        """,
+        results=results,
+        named=named,
+    )
+    unmatched = "SELECT min(given) FROM named ANTI JOIN matched USING (given)"
+    if unknown := db.value(unmatched, named=named, matched=matched):
+        raise InputError(
+            f"The last audit has no image at {unknown}. Give paths as its results do, "
+            f"relative to {source}."
+        )
+    return matched
+
+
+def _choose(db: Workspace, audit: Decided, choice: Choice, action: Action, source: str) -> Relation:
+    """The rows of the results that `choice` means."""
+    sweeps_copies = choice.issue in COPY_ISSUES
+    return db.table(
+        """
+        WITH meant AS (
+            SELECT path FROM results
+            WHERE content_id IS NOT NULL AND ($everywhere OR path IN (SELECT path FROM matched))
+              AND ($issue IS NULL OR $issue IN issues)
+              AND (arrived OR NOT $arrived) AND (drifted OR NOT $drifted)
+              -- Which copy has the right label is not for a sweep of duplicates to decide.
+              AND NOT ($sweeps_copies AND path IN (
+                  SELECT path FROM findings
+                  WHERE duplicate_of IN (SELECT path FROM findings WHERE issue = 'label')
+              ))
+        ),
+        -- Keeping copies as such means keeping them beside the file that they repeat.
+        repeated AS (
+            SELECT path FROM results
+            WHERE $keeps_copies AND status = 'ok' AND NOT list_has_any(issues, ['duplicate'])
+              AND content_id IN (SELECT content_id FROM results SEMI JOIN meant USING (path))
+              AND (NOT flagged OR list_has_all($copy_issues, issues))
+        )
+        FROM results SEMI JOIN (FROM meant UNION FROM repeated) USING (path)
+        """,
+        results=audit.results,
+        findings=audit.findings,
+        matched=_match_paths(db, audit.results, choice.paths, source),
+        everywhere=not choice.paths,
+        issue=choice.issue,
+        arrived=choice.arrived,
+        drifted=choice.drifted,
+        sweeps_copies=sweeps_copies,
+        keeps_copies=sweeps_copies and action == "keep",
+        copy_issues=list(COPY_ISSUES),
+    )
+
+
+def _targets(db: Workspace, audit: Decided, chosen: Relation, action: Action) -> list[Target]:
+    rows = db.rows(
+        """
+        SELECT path, content_id, source_label, issues: coalesce(f.issues, []),
+               staying: coalesce(staying, [])
+        FROM chosen
+        LEFT JOIN (SELECT path, list(issue ORDER BY issue) AS issues FROM found GROUP BY path) f
+            USING (path)
+        LEFT JOIN (
+            SELECT content_id, list(path ORDER BY path) AS staying
+            FROM results ANTI JOIN chosen USING (path) SEMI JOIN chosen USING (content_id)
+            WHERE status <> 'skipped' OR NOT $is_removal GROUP BY content_id
+        ) USING (content_id)
+        ORDER BY path
+        """,
+        chosen=chosen,
+        found=audit.found,
+        results=audit.results,
+        is_removal=action == "remove",
+    )
+    targets = [Target(**row) for row in rows]
+    if not targets:
+        raise InputError("No image of the last audit meets those conditions.")
+    return targets

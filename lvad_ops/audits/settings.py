@@ -1,0 +1,87 @@
+"""The settings of an audit."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import Field, ValidationInfo, field_validator
+
+from lvad_ops.audits.checks import registry
+from lvad_ops.audits.checks.base import Check
+from lvad_ops.errors import InputError
+from lvad_ops.methods import defaults
+from lvad_ops.settings import FeatureSettings, GateSettings, ScanSettings, Settings, Share
+
+
+class _CheckSettings(Settings):
+    """A base class, so that these fields are validated before the limits that refer to them."""
+
+    checks: dict[str, dict[str, Any]] = {}
+    """Your own checks by import path, and the built-in ones by name, each with its settings."""
+    ignore: tuple[str, ...] = ()
+    """Issues that are not to be raised."""
+
+    @field_validator("checks", mode="before")
+    @classmethod
+    def _name_checks(cls, given: Any) -> Any:
+        """A list may hold import paths, subclasses of `Check`, and instances of those."""
+        if isinstance(given, Mapping):
+            return given
+        named = {}
+        for check in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(check, Check):
+                options = check.model_dump(mode="json", exclude_unset=True)
+                named[registry.name_of(type(check))] = options
+            else:
+                named[registry.name_of(check) if isinstance(check, type) else check] = {}
+        return named
+
+    @field_validator("checks")
+    @classmethod
+    def _validate_built_in_checks(cls, checks: registry.CheckOptions) -> registry.CheckOptions:
+        """Users' own checks are not imported here, as they may be heavy or only on the workers."""
+        try:
+            registry.built_in_checks(checks)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        return checks
+
+    @field_validator("ignore", "max_issue_shares", check_fields=False)
+    @classmethod
+    def _name_only_known_issues(cls, issues: Any, info: ValidationInfo) -> Any:
+        if info.data.get("checks", {}).keys() <= registry.BUILT_IN.keys():
+            known = registry.titles_of(registry.built_in_checks({}))
+            for issue in sorted(set(issues) - known.keys()):
+                raise ValueError(_no_such_issue(issue, known))
+        for issue in sorted(set(issues) & set(info.data.get("ignore", ()))):
+            raise ValueError(f"{issue} is ignored, so a limit on it could not be checked")
+        return issues
+
+
+class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings):
+    """The settings of all of an audit's steps."""
+
+    method: defaults.LVADMethod = defaults.LVAD_METHOD
+    n_clusters: int = Field(defaults.MAX_CLUSTERS, ge=1)
+    normalization: defaults.Normalization = defaults.NORMALIZATION
+    max_fit_images: int = Field(6000, ge=defaults.MIN_TO_JUDGE)
+    """A larger class is fitted on a sample of this size. All its images are scored."""
+    threshold: float = defaults.OUTLIER_THRESHOLD
+    """The score above which an image is an outlier."""
+    max_drift: Share = 0.1
+    """Drift is large, and fails the gate, if more of the new images are unlike the known ones."""
+    max_lost_share: Share = 0.3
+    """The gate fails if more of the accepted images are gone, and no new ones replace them."""
+
+    def load_checks(self) -> dict[str, Check]:
+        """Import the checks. One of them must raise each issue that is ignored or limited."""
+        checks = registry.load_checks(self.checks)
+        known = registry.titles_of(checks.values())
+        for issue in sorted({*self.ignore, *self.max_issue_shares} - known.keys()):
+            raise InputError(f"{_no_such_issue(issue, known)}.")
+        return checks
+
+
+def _no_such_issue(issue: str, known: Mapping[str, str]) -> str:
+    return f"No check raises the issue {issue!r}. The issues are: {', '.join(known)}"

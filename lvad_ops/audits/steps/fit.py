@@ -1,0 +1,169 @@
+"""Fits one LVAD model for each class, on one image of each group of copies."""
+
+from __future__ import annotations
+
+import hashlib
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lvad_ops.audits.checks import registry
+from lvad_ops.audits.checks.duplicates import DuplicateCheck
+from lvad_ops.audits.class_index import ClassIndex, class_index
+from lvad_ops.audits.features import FeatureCache
+from lvad_ops.audits.records import AUDIT_INDEX, MODEL_CACHE, ClassModel, Extraction, Fit, Plan
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.errors import InputError
+from lvad_ops.methods import copies, lvad
+from lvad_ops.progress import Progress
+from lvad_ops.scans.cached import final_statuses, locate_images, require_an_image
+from lvad_ops.scans.records import FILES, Scan
+from lvad_ops.storage.folder import shown
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Relation, Workspace
+
+_SHAPING = {"method", "n_clusters", "normalization", "max_fit_images"}
+
+
+def fit(store: Store, extractions: Sequence[Extraction], settings: AuditSettings) -> Fit:
+    plan = _finished_plan(store, extractions)
+    scan = store.step(plan.scan, Scan)
+    features = FeatureCache(store, plan.cache_key)
+    duplicates = registry.load_check("duplicates", settings.checks)
+    assert isinstance(duplicates, DuplicateCheck)
+    shaping = settings.model_dump_json(include=_SHAPING)
+    with Workspace() as db:
+        files = db.read(store.folder, scan.files, FILES)
+        images = locate_images(db, files, features, plan.part_prefix)
+        files = final_statuses(db, files, images)
+        require_an_image(db, files, shown(scan.given))
+        if scan.has_pixels:
+            images = _group_copies(db, files, images, features, duplicates.max_difference)
+        else:
+            images = db.table("SELECT *, copy_group: image_id FROM images", images=images)
+        sample = class_index(db, files, images, settings.max_fit_images)
+        step = Fit(
+            location=store.new_step(plan.run_location, Fit),
+            scan=scan.location,
+            cache_key=plan.cache_key,
+            backbone=plan.settings.backbone,
+            embedded=sum(extraction.embedded for extraction in extractions),
+            classes=_fit_classes(db, store, plan, sample, settings, shaping),
+            shaping=shaping,
+        )
+        db.write(store.folder, step.index, AUDIT_INDEX, images, "image_id")
+    return store.commit(step)
+
+
+def _finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
+    plans = {extraction.plan for extraction in extractions}
+    if len(plans) == 1:
+        plan = store.step(plans.pop(), Plan)
+        if sorted(extraction.shard for extraction in extractions) == list(range(plan.shards)):
+            return plan
+    raise InputError("Fitting needs the output of every shard of one plan.")
+
+
+def _group_copies(
+    db: Workspace, files: Relation, images: Relation, features: FeatureCache, max_difference: float
+) -> Relation:
+    """`images` with the column `copy_group`. Copies must not vouch for each other in a model."""
+    Progress("Grouping copies")
+    by_size = db.table(
+        """
+        SELECT image_id, part, "row", least(width, height) AS side,
+               row_number() OVER (ORDER BY width::BIGINT * height DESC, image_id) - 1 AS position
+        FROM images SEMI JOIN (FROM files WHERE status = 'ok') USING (image_id)
+        """,
+        images=images,
+        files=files,
+    )
+    batches = db.batches("SELECT side FROM by_size ORDER BY position", by_size=by_size)
+    sides = np.concatenate([batch["side"] for batch in batches])
+    with features.signatures(db, by_size, copies.SIGNATURE_BYTES) as signatures:
+        first = copies.group_copies(signatures, sides, max_difference)
+    return db.table(
+        """
+        SELECT images.*, copy_group: original.image_id FROM images
+        LEFT JOIN (FROM by_size JOIN groups USING (position)) copy USING (image_id)
+        LEFT JOIN by_size original ON original.position = copy.first
+        """,
+        images=images,
+        by_size=by_size,
+        groups=pa.table({"position": np.arange(len(first)), "first": first}),
+    )
+
+
+def _fit_classes(
+    db: Workspace,
+    store: Store,
+    plan: Plan,
+    sample: ClassIndex,
+    settings: AuditSettings,
+    shaping: str,
+) -> list[ClassModel]:
+    """A class whose sample is as it was keeps its model."""
+    classes = sample.classes
+    digests = db.rows(
+        "SELECT label, sha256($shaping || string_agg(image_id ORDER BY position)) AS inputs "
+        "FROM sampled GROUP BY label",
+        sampled=sample.table,
+        shaping=f"{lvad.REVISION} {plan.cache_key} {shaping}",
+    )
+    inputs = {row["label"]: row["inputs"] for row in digests}
+    last = next(store.steps(store.run_of(plan).name, "audit", Fit), None)
+    models = {
+        model.label: model
+        for model in (last.classes if last else [])
+        if model.inputs == inputs.get(model.label) and _is_whole(store, model.model)
+    }
+    changed = [group for group in classes if group.label not in models]
+    needed = db.table(
+        "FROM sampled WHERE list_position($labels::VARCHAR[], label) > 0",
+        sampled=sample.table,
+        labels=[group.label for group in changed],
+    )
+    progress = Progress("Fitting classes", len(changed))
+    with FeatureCache(store, plan.cache_key).gather(db, needed) as vectors:
+        for group in changed:
+            model = _fit_class(vectors.read(group.start, group.count), settings)
+            models[group.label] = _keep(store, group.label, inputs[group.label], model)
+            progress.advance()
+    return [models[group.label] for group in classes]
+
+
+def _fit_class(vectors: NDArray[np.float32], settings: AuditSettings) -> lvad.LVAD:
+    model = lvad.LVAD(
+        method=settings.method, n_clusters=settings.n_clusters, normalization=settings.normalization
+    )
+    with warnings.catch_warnings():
+        # The summary and the results say so instead.
+        warnings.simplefilter("ignore", lvad.TooFewSamplesWarning)
+        return model.fit(vectors)
+
+
+def _path_for(data: bytes) -> str:
+    return f"{MODEL_CACHE}/{hashlib.sha256(data).hexdigest()}.safetensors"
+
+
+def _is_whole(store: Store, path: str) -> bool:
+    with suppress(FileNotFoundError):
+        return _path_for(store.folder.read(path)) == path
+    return False
+
+
+def _keep(store: Store, label: str | None, inputs: str, model: lvad.LVAD) -> ClassModel:
+    data = model.to_bytes()
+    store.folder.write(path := _path_for(data), data)
+    return ClassModel(
+        label=label,
+        model=path,
+        inputs=inputs,
+        method=model.method_,
+        fitted_on=model.n_distinct_,
+        too_small=model.too_small_,
+    )

@@ -1,0 +1,68 @@
+"""Lays an audit's results out for the pages in Airflow's UI."""
+
+from __future__ import annotations
+
+from lvad_ops.audits.checks.duplicates import COPY_ISSUES
+from lvad_ops.report.gallery import Gallery
+from lvad_ops.report.gallery_layout import lay_out, rank
+from lvad_ops.storage.tables import Relation, Workspace
+
+NEAREST_SHOWN = 4
+
+
+def lay_out_audit(
+    db: Workspace,
+    gallery: Gallery,
+    results: Relation,
+    findings: Relation,
+    images: Relation,
+    neighbours: Relation,
+) -> None:
+    """Beside the common views, an audit has one for drift and one for each issue."""
+    ranked = rank(db, results, images)
+    entries = db.table(
+        """
+        -- Where a batch was refused, this view holds just what accepting or removing it applies to.
+        SELECT view: 'drift', path, judged: path, place: -novelty FROM ranked
+        WHERE drifted OR (unfamiliar AND status = 'ok' AND NOT EXISTS (FROM ranked WHERE drifted))
+        UNION ALL SELECT issue, path, path, -strength FROM findings WHERE duplicate_of IS NULL
+        -- A copy is shown after the file that its group keeps.
+        UNION ALL SELECT issue, unnest([duplicate_of, f.path]), f.path, unnest([rank, rank + 0.5])
+        FROM findings f JOIN ranked ON ranked.path = duplicate_of WHERE issue IN $copy_issues
+        """,
+        ranked=ranked,
+        findings=findings,
+        copy_issues=list(COPY_ISSUES),
+    )
+    lay_out(db, gallery, ranked, entries, _nearest_normal(db, ranked, neighbours))
+
+
+def _nearest_normal(db: Workspace, ranked: Relation, neighbours: Relation) -> Relation:
+    return db.table(
+        f"""
+        WITH normal AS (
+            SELECT position, min(rank) AS rank FROM neighbours n JOIN ranked r
+                ON n.image_id = r.image_id AND n.label IS NOT DISTINCT FROM r.label
+            WHERE status = 'ok' AND NOT flagged AND unfamiliar IS NOT true GROUP BY position
+        ),
+        pairs AS (
+            SELECT position AS own, unnest(nearest) AS position,
+                   generate_subscripts(nearest, 1) AS nth
+            FROM neighbours
+        ),
+        lists AS (
+            SELECT own AS position, arg_min(rank, nth, {NEAREST_SHOWN}) AS nearest
+            FROM pairs JOIN normal USING (position) GROUP BY own
+        ),
+        -- The images of a drifted batch are nearest to each other, so they get known ones instead.
+        typical AS (
+            SELECT label, arg_min(rank, score, {NEAREST_SHOWN}) AS nearest FROM ranked
+            WHERE status = 'ok' AND NOT flagged AND NOT arrived GROUP BY label
+        )
+        SELECT image_id, n.label, coalesce(lists.nearest, typical.nearest) AS nearest
+        FROM neighbours n LEFT JOIN lists USING (position)
+        LEFT JOIN typical ON typical.label IS NOT DISTINCT FROM n.label
+        """,
+        ranked=ranked,
+        neighbours=neighbours,
+    )

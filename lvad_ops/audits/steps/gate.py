@@ -1,0 +1,79 @@
+"""Decides whether an audit's images may go on."""
+
+from __future__ import annotations
+
+from lvad_ops.audits import gate_wording
+from lvad_ops.audits.history.earlier_audits import last_accepted
+from lvad_ops.audits.steps.results import current_checks
+from lvad_ops.audits.stored import StoredAudit
+from lvad_ops.audits.summary import Checks, Summary
+from lvad_ops.errors import InputError
+from lvad_ops.gates import limits as rules
+from lvad_ops.gates.records import Judgement, Verdict
+from lvad_ops.report.latest import publish_latest
+from lvad_ops.report.records import Report
+from lvad_ops.settings import GateSettings
+from lvad_ops.storage.store import Store
+
+
+def gate(store: Store, report: Report, limits: GateSettings, task: str | None = None) -> Verdict:
+    """Judge an audit. If it was accepted since its report, that report's revision is judged.
+
+    A limit that could not be checked is an error, and the run then gets no verdict.
+    """
+    checks = store.step(report.results, Checks)
+    revised, latest = current_checks(store, checks), store.latest(report.run_location, Report)
+    if latest and latest.results == revised.location != checks.location:
+        report, checks = latest, revised
+    if unchecked := unchecked_limits(checks.summary, limits):
+        raise InputError(" ".join(unchecked))
+    judgement = judge(checks.summary, limits, store.run_of(report).name)
+    return record_verdict(store, report, judgement, task)
+
+
+def judge(summary: Summary, limits: GateSettings, name: str) -> Judgement:
+    """The user's limits, and the rules on drift and on lost images."""
+    losses = rules.mostly_unreadable(summary, limits, summary.waived_unreadable)
+    if summary.loss and summary.loss.large:
+        losses.append(gate_wording.loss(summary.loss))
+    if losses:
+        losses[-1] += f" {gate_wording.loss_remedy(name)}"
+    waivable = {
+        "losses": losses,
+        "drift": gate_wording.refused_drift(summary, name),
+        "drift_acceptance": summary.acceptance,
+    }
+    return rules.apply_limits(summary, limits).model_copy(update=waivable)
+
+
+def unchecked_limits(summary: Summary, limits: GateSettings) -> list[str]:
+    """A sentence for each limit on something that could not be looked for."""
+    unknown = limits.max_issue_shares.keys() - summary.titles.keys()
+    reasons = summary.unchecked | dict.fromkeys(unknown, "no check of this audit raises it")
+    sentences = rules.unchecked_limits(limits, reasons)
+    nothing_is_judged = all(group.too_small for group in summary.classes) and "outlier" in reasons
+    if limits.max_flagged_share is not None and nothing_is_judged:
+        sentences.append(
+            f"The limit on flagged images cannot be checked, because {reasons['outlier']}."
+        )
+    return sentences
+
+
+def record_verdict(
+    store: Store, report: Report, judgement: Judgement, task: str | None, by_task: bool = True
+) -> Verdict:
+    """Commit the verdict, and bring the name's latest files up to date.
+
+    The clean manifest there is that of the last audit that passed, so that it is safe to train on.
+    """
+    verdict = rules.commit_verdict(store, report, judgement, task, by_task)
+    passed = last_accepted(store, store.run_of(report).name)
+    checks = store.step(report.results, Checks)
+    files = {
+        "audit.html": report.page,
+        "audit.parquet": checks.results,
+        "findings.parquet": checks.findings,
+        "clean.parquet": StoredAudit.judged_by(store, passed).checks.clean if passed else None,
+    }
+    publish_latest(store, verdict, files)
+    return verdict

@@ -1,0 +1,98 @@
+"""Scores every image with its class's model, and writes the results."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from lvad_ops.audits.class_index import ClassIndex, class_index
+from lvad_ops.audits.features import FeatureCache
+from lvad_ops.audits.records import AUDIT_INDEX, NEIGHBOURS, Fit, Scores
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.gates.limits import count_results
+from lvad_ops.methods.defaults import MIN_TO_JUDGE
+from lvad_ops.methods.lookalikes import Lookalikes
+from lvad_ops.methods.lvad import LVAD
+from lvad_ops.progress import Progress
+from lvad_ops.scans.cached import final_statuses
+from lvad_ops.scans.records import FILES, RESULTS, WORST_FIRST, Scan
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Relation, Workspace
+
+TOO_SMALL = f"too small to judge: its class has fewer than {MIN_TO_JUDGE} distinct images"
+
+_SCORED = pa.schema(
+    {
+        "position": pa.int64(),
+        "score": pa.float64(),
+        "judged": pa.bool_(),
+        "nearest": pa.list_(pa.int64()),
+    }
+)
+# Neighbours are sought among this many of a class. Some are spare, as other checks may flag them.
+_NEIGHBOUR_SAMPLE, _NEIGHBOUR_COUNT = 1000, 6
+
+
+def score(store: Store, fit: Fit, settings: AuditSettings) -> Scores:
+    scan = store.step(fit.scan, Scan)
+    with Workspace() as db:
+        images = db.read(store.folder, fit.index, AUDIT_INDEX)
+        files = final_statuses(db, db.read(store.folder, scan.files, FILES), images)
+        index = class_index(db, files, images)
+        scored = db.table(
+            "FROM numbered JOIN scores USING (position)",
+            numbered=index.table,
+            scores=_score_classes(db, store, fit, index, settings.threshold),
+        )
+        results = db.table(
+            """
+            SELECT f.* REPLACE (if(judged = false, $too_small, reason) AS reason), score,
+                   coalesce(judged AND score > $threshold, false) AS flagged,
+                   if(flagged, ['outlier'], []) AS issues,
+                   NULL::VARCHAR AS suggested_label, NULL::VARCHAR AS duplicate_group
+            FROM files f
+            LEFT JOIN scored s ON f.image_id = s.image_id AND f.label IS NOT DISTINCT FROM s.label
+            """,
+            files=files,
+            scored=scored,
+            too_small=TOO_SMALL,
+            threshold=settings.threshold,
+        )
+        step = Scores(
+            location=store.new_step(fit.run_location, Scores),
+            fit=fit.location,
+            threshold=settings.threshold,
+            counts=count_results(db, results),
+        )
+        db.write(store.folder, step.results, RESULTS, results, WORST_FIRST)
+        db.write(store.folder, step.neighbours, NEIGHBOURS, scored, "position")
+    return store.commit(step)
+
+
+def _score_classes(
+    db: Workspace, store: Store, fit: Fit, index: ClassIndex, threshold: float
+) -> Relation:
+    """Score by `position`, with one model and one batch of vectors in memory at a time."""
+    classes = index.classes
+    model_of = {fitted.label: fitted.model for fitted in fit.classes}
+    progress = Progress("Scoring images", sum(group.count for group in classes))
+
+    def scored() -> Iterator[pa.RecordBatch]:
+        for group in classes:
+            model = LVAD.from_bytes(store.read(model_of[group.label]))
+            sample = vectors.read(group.start, min(group.distinct, _NEIGHBOUR_SAMPLE))
+            normal = np.flatnonzero(model.anomaly_score(sample) <= threshold)
+            lookalikes = Lookalikes(sample[normal], group.start + normal)
+            for start, batch in vectors.batches(group.start, group.count):
+                # Rounded, as the last bits depend on an image's place in its batch.
+                scores = model.anomaly_score(batch).round(6) + 0.0
+                judged = np.full(len(batch), not model.too_small_)
+                positions = start + np.arange(len(batch))
+                nearest = lookalikes.nearest(batch, positions, _NEIGHBOUR_COUNT)
+                yield pa.record_batch([positions, scores, judged, nearest], _SCORED)
+                progress.advance(len(batch))
+
+    with FeatureCache(store, fit.cache_key).gather(db, index.table) as vectors:
+        return db.from_batches(_SCORED, scored())

@@ -1,0 +1,205 @@
+"""The manifest and tables of an audit's checks."""
+
+from __future__ import annotations
+
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+from pydantic import BaseModel, Field, computed_field
+
+from lvad_ops.audits.checks import registry
+from lvad_ops.gates.records import Acceptance, Counts, ScoredCounts
+from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE
+from lvad_ops.scans.records import RESULTS
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.records import Step
+
+# What every check yields: a row for each issue of each file.
+FOUND = pa.schema(
+    {
+        "path": pa.string(),
+        "issue": pa.string(),
+        "reason": pa.string(),
+        # Higher is worse, within one issue.
+        "strength": pa.float64(),
+        "suggested_label": pa.string(),
+        "duplicate_of": pa.string(),
+        "new": pa.bool_(),
+    }
+)
+
+# Those of FOUND that no decision has settled.
+FINDINGS = pa.schema([*FOUND, *map(RESULTS.field, ["label", "split", "content_id"])])
+
+AUDIT_RESULTS = pa.schema(
+    [
+        *RESULTS,
+        ("explanation", pa.string()),
+        ("new", pa.bool_()),
+        ("decision", pa.string()),
+        ("source_label", pa.string()),
+        ("label_score", pa.float64()),
+        ("arrived", pa.bool_()),
+        ("novelty", pa.float64()),
+        ("unfamiliar", pa.bool_()),
+        # It belongs to the batch that the gate refused for drift.
+        ("drifted", pa.bool_()),
+        # It hints at drift, and the next audit tests it again together with later images.
+        ("watched", pa.bool_()),
+        # It stays out of the clean manifest and of training until its audit is accepted.
+        ("held_back", pa.bool_()),
+    ]
+)
+
+CHANGES = pa.schema(dict.fromkeys(["change", "path", "previous_path", "issue"], "string"))
+CLEAN = pa.schema(dict.fromkeys(["path", "label", "split", "content_id"], "string"))
+
+
+class ClassDrift(BaseModel):
+    label: str | None
+    # Stands for all the classes that are new, or were too small to test on their own.
+    pooled: bool
+    arrivals: int
+    effect: float
+    # Of the arrivals, those that earlier audits let through because they were too few to be sure.
+    earlier: int = 0
+
+
+class Drift(BaseModel):
+    # When the last accepted audit began, and how many distinct images are new since.
+    since: datetime
+    arrivals: int
+    limit: float
+    # None if there were no new images, or too few known images to test them against.
+    p_value: float | None = None
+    # The share of the new images that are unlike the known ones, beyond what chance gives.
+    effect: float | None = None
+    large: bool = False
+    # Large because a batch that was refused before is still there.
+    unsettled: bool = False
+    # Those in which it is large.
+    classes: list[ClassDrift] = []
+    # How many images of a large drift are beyond what chance gives.
+    excess: float | None = None
+    # New images that could not be tested, because the known ones' features are gone.
+    untested: int = 0
+
+    @property
+    def fails_gate(self) -> bool:
+        return self.large or self.untested > 0
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def detected(self) -> bool:
+        return self.large or (self.p_value is not None and self.p_value < DRIFT_FALSE_ALARM_RATE)
+
+
+class ClassSummary(BaseModel):
+    label: str | None
+    images: int
+    flagged: int
+    too_small: bool
+
+
+class Changes(BaseModel):
+    # The checks of the audit before this one.
+    since: str
+    added: int = 0
+    changed: int = 0
+    renamed: int = 0
+    removed: int = 0
+    new_findings: int = 0
+    resolved_findings: int = 0
+
+
+class Loss(BaseModel):
+    """How many of the accepted images are gone, less the new images that replace them."""
+
+    expected: int
+    missing: int
+    limit: float
+    large: bool
+    # What the next audit adds to its own count, so that small losses add up.
+    carried_over: int
+
+
+class Summary(ScoredCounts):
+    """An audit's counts, and how it compares with the earlier ones."""
+
+    drift: Drift | None = None
+    embedded: int
+    layout: str
+    from_manifest: bool
+    has_pixels: bool = True
+    bit_depth: int | None
+    classes: list[ClassSummary] = []
+    # By reviewers. They are among the skipped.
+    removed: int = 0
+    clean: int = 0
+    changes: Changes | None = None
+    # Images with no finding that are not clean, because of drift.
+    held_back: int = 0
+    # Images of the batch that was refused for drift.
+    drifted: int = 0
+    # Of those, how many are flagged, by their first issue.
+    drifted_issues: dict[str, int] = {}
+    loss: Loss | None = None
+    # Unreadable files that an earlier acceptance has waived.
+    waived_unreadable: int = 0
+    # The source of the last accepted audit, if that was another.
+    previous_source: str | None = None
+    # Why each issue that could not be looked for could not.
+    unchecked: dict[str, str] = {}
+    acceptance: Acceptance | None = None
+    # The title of every issue that the checks can raise, in the order that they are shown.
+    titles: dict[str, str] = Field(
+        default_factory=lambda: registry.titles_of(registry.built_in_checks({}))
+    )
+
+
+class Checks(Step):
+    kind = "check"
+
+    scan: str
+    fit: str
+    scores: str
+    summary: Summary
+    # The first release recorded neither these nor how many decisions had been made.
+    ignored: tuple[str, ...] | None = None
+    decisions: int | None = None
+    # The checks that these repeat with later decisions, after an acceptance or its undoing.
+    revises: str | None = None
+    # The settings of the checks that compare an image with the others.
+    criteria: dict[str, dict[str, Any]] | None = None
+
+    @property
+    def results(self) -> str:
+        return self.file("results.parquet")
+
+    @property
+    def found(self) -> str:
+        return self.file("found.parquet")
+
+    @property
+    def findings(self) -> str:
+        return self.file("findings.parquet")
+
+    @property
+    def clean(self) -> str:
+        return self.file("clean.parquet")
+
+    @property
+    def changes(self) -> str:
+        return self.file("changes.parquet")
+
+    def facts(self, store: Folder) -> dict[str, Any]:
+        """What XCom, asset events and `--json` tell of an audit."""
+        counts = {*Counts.model_fields, "embedded", "removed", "clean", "changes", "drift"}
+        counts |= {"held_back", "drifted", "loss", "unchecked"}
+        return {
+            "results": store.locate(self.results),
+            "findings": store.locate(self.findings),
+            "clean_manifest": store.locate(self.clean),
+            **self.summary.model_dump(mode="json", include=counts),
+        }

@@ -1,0 +1,1 @@
+"""Pretrained networks and their inference. All modules but `identity` import torch."""

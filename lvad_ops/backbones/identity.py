@@ -1,0 +1,37 @@
+"""Names a backbone with its settings, without loading it."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.metadata
+import json
+from pathlib import Path
+
+from slugify import slugify
+
+from lvad_ops.errors import InputError
+from lvad_ops.images.decode import DECODER_VERSION
+from lvad_ops.settings import FeatureSettings
+
+
+def cache_key(settings: FeatureSettings) -> str:
+    """Names everything that shapes a vector, but for the image itself."""
+    shaping = {
+        "backbone": settings.backbone,
+        "weights": settings.weights and file_digest(settings.weights),
+        # Without a tag, timm picks the weights, and its choice changes between releases.
+        "timm": None if "." in settings.backbone else importlib.metadata.version("timm"),
+        "image_size": settings.image_size,
+        "precision": settings.precision,
+        "decoder": DECODER_VERSION,
+    }
+    digest = hashlib.sha256(json.dumps(shaping).encode()).hexdigest()
+    return f"{slugify(settings.backbone, max_length=40)}-{digest[:16]}"
+
+
+def file_digest(weights: Path) -> str:
+    try:
+        with weights.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"Cannot read the weights file {weights}: {error.strerror}.") from error

@@ -1,0 +1,53 @@
+"""What every model that runs on pictures shares: its input, and how batches use the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import timm
+import torch
+from more_itertools import chunked
+from torch import Tensor, nn
+
+from lvad_ops.backbones.hardware import best_device, torch_threads
+from lvad_ops.concurrency import threaded_map
+from lvad_ops.cores import usable_cores
+from lvad_ops.images.frames import Pixels
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+BATCH_SIZE = 8
+
+
+class Input(nn.Module):
+    """Turns frames into what a backbone's weights expect."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: nn.Module) -> None:
+        super().__init__()
+        config = timm.data.resolve_model_data_config(backbone)
+        for name in ("mean", "std"):
+            self.register_buffer(name, 255 * torch.tensor(config[name]).view(-1, 1, 1))
+
+    def forward(self, frames: Pixels) -> Tensor:
+        pixels = torch.tensor(frames, device=self.mean.device).permute(0, 3, 1, 2)
+        return (pixels - self.mean).div_(self.std)
+
+
+def in_batches(
+    function: Callable[[list[T]], R], items: Iterable[T], size: int = BATCH_SIZE
+) -> Iterator[R]:
+    """In order, without gradients."""
+    # On a processor, a batch for each core beats all cores on one batch: nothing waits.
+    threads = usable_cores() if best_device().type == "cpu" else 1
+    with torch_threads(1):
+        yield from threaded_map(torch.no_grad()(function), chunked(items, size), threads=threads)
+
+
+def enough_for_all_cores() -> int:
+    """How many items to give `in_batches` at a time, so that no core stays idle."""
+    return 2 * BATCH_SIZE * usable_cores()

@@ -1,0 +1,1 @@
+"""Defect detection: training, versions and inspection."""

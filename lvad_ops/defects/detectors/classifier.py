@@ -1,0 +1,113 @@
+"""The paper's detector: a fine-tuned backbone with a two-layer MLP, on whole images."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from lvad_ops.backbones.hardware import best_device
+from lvad_ops.backbones.inference import Input
+from lvad_ops.backbones.weights import load_model
+from lvad_ops.defects.detectors import scorer
+from lvad_ops.defects.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
+from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.errors import InputError
+from lvad_ops.methods.cutpaste import Images, Sample
+from lvad_ops.progress import Progress
+
+STEPS = 400
+# Each is shown beside the image that it was made from, so that only the paste tells them apart.
+SAMPLES_PER_STEP = 12
+STEPS_PER_CHECKPOINT = 50
+
+
+class Network(nn.Module):
+    def __init__(self, backbone: Any) -> None:
+        super().__init__()
+        self.input, self.backbone = Input(backbone), backbone
+        self.head = scorer.two_layer_mlp(backbone.num_features)
+        self.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, frames: Images) -> Tensor:
+        """Features of shape (n, rows, columns, width)."""
+        with scorer.mixed_precision():
+            features: Tensor = self.backbone.forward_features(self.input(frames))
+        if features.ndim != 4:
+            raise InputError("The classifier needs a convolutional backbone, such as a ResNet.")
+        return features.permute(0, 2, 3, 1).float()
+
+    def logits(self, features: Tensor) -> Tensor:
+        logits: Tensor = self.head(features.mean(dim=(1, 2)))
+        return logits[:, 0]
+
+
+class ClassifierScorer(Scorer):
+    def __init__(self, backbone: str, state: State) -> None:
+        self._network = Network(timm.create_model(backbone, num_classes=0)).eval()
+        self._network.load_state_dict(state)
+
+    def score_batch(self, frames: Images) -> tuple[Tensor, Tensor]:
+        """A place's heat is what the MLP would say if the whole image looked like it."""
+        features = self._network(frames)
+        return self._network.logits(features), self._network.head(features)[..., 0]
+
+    @classmethod
+    def train(
+        cls,
+        frames: Images,
+        samples: Sequence[Sample],
+        settings: RetrainSettings,
+        checkpoints: Checkpoints | None,
+    ) -> tuple[State, list[float]]:
+        backbone = load_model(settings.backbone, settings.weights)
+        with torch.random.fork_rng([]):
+            torch.manual_seed(settings.seed)
+            network = Network(backbone).requires_grad_(True).train()
+        optimiser = torch.optim.AdamW(network.parameters())
+        losses = _restore(network, optimiser, scorer.resume(checkpoints)[1])
+        targets = torch.arange(2.0, device=best_device()).repeat_interleave(SAMPLES_PER_STEP)
+        steps = settings.steps or STEPS
+        progress = Progress("Training", steps)
+        progress.advance(len(losses))
+        for step in range(len(losses), steps):
+            # Seeded by the step, so that a resumed training draws what an unbroken one would.
+            drawn = np.random.default_rng([settings.seed, step]).integers(
+                len(samples), size=SAMPLES_PER_STEP
+            )
+            good = [frames[samples[number].target] for number in drawn]
+            pasted = [samples[number].render(frames) for number in drawn]
+            logits = network.logits(network(np.stack(good + pasted)))
+            loss = binary_cross_entropy_with_logits(logits, targets)
+            losses.append(scorer.descend(optimiser, loss, 3e-4, step / steps))
+            if checkpoints and len(losses) % STEPS_PER_CHECKPOINT == 0:
+                checkpoints.save(
+                    len(losses), scorer.to_bytes(_snapshot(network, optimiser, losses))
+                )
+            progress.advance()
+        return network.state_dict(), losses
+
+
+def _snapshot(network: Network, optimiser: torch.optim.Optimizer, losses: list[float]) -> State:
+    moments = {str(number): state for number, state in optimiser.state_dict()["state"].items()}
+    saved = nest(network=network.state_dict(), optimiser=nest(**moments))
+    return {**saved, "losses": torch.tensor(losses)}
+
+
+def _restore(network: Network, optimiser: torch.optim.Optimizer, saved: State) -> list[float]:
+    """Returns the losses so far."""
+    if not saved:
+        return []
+    network.load_state_dict(part_of(saved, "network"))
+    for number, parameter in enumerate(network.parameters()):
+        # Laid out in memory as their parameter is, which the optimiser's kernels rely on.
+        optimiser.state[parameter] = {
+            name: value if name == "step" else torch.empty_like(parameter).copy_(value)
+            for name, value in part_of(saved, f"optimiser.{number}").items()
+        }
+    return list(saved["losses"].tolist())

@@ -1,0 +1,209 @@
+"""A trained scorer with its threshold: what a model version holds, and what Python users call."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, Self, cast, overload
+
+import numpy as np
+import safetensors.torch
+import torch
+from more_itertools import chunked
+from numpy.typing import NDArray
+from PIL import Image
+
+from lvad_ops.backbones.inference import enough_for_all_cores
+from lvad_ops.concurrency import threaded_map
+from lvad_ops.cores import usable_cores
+from lvad_ops.defects.detectors import scorer
+from lvad_ops.defects.detectors.classifier import ClassifierScorer
+from lvad_ops.defects.detectors.patch import PatchScorer
+from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.defects.versions import Models
+from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.images.decode import decode
+from lvad_ops.images.depth import Depths, Need, model_depths
+from lvad_ops.images.frames import Pixels, Size, stretched, to_frame
+from lvad_ops.images.in_memory import AnyImage, file_bytes, is_one_image
+from lvad_ops.methods.calibration import Calibration, calibrate
+from lvad_ops.methods.cutpaste import Images, Sample
+from lvad_ops.progress import Progress
+from lvad_ops.storage.folder import Folder, Location
+from lvad_ops.storage.records import Record
+from lvad_ops.storage.store import Store
+
+_SCORERS: dict[str, type[scorer.Scorer]] = {"patch": PatchScorer, "classifier": ClassifierScorer}
+
+
+class _Header(Record):
+    detector: Literal["patch", "classifier"]
+    backbone: str
+    frame: Size
+    bit_depth: int | None
+    # For each sample type that it trained on. Older models lack it.
+    bit_depths: Depths | None = None
+    calibration: Calibration
+    # The scorer's heat at an ordinary place, and at the hottest place that good images reach.
+    usual_heat: float
+    high_heat: float
+
+
+@dataclass(frozen=True)
+class Detection:
+    """What a detector makes of one image."""
+
+    score: float
+    flagged: bool
+    # Of the upright original's shape (height, width). 0 is ordinary; good parts seldom pass 1.
+    heatmap: NDArray[np.float32]
+
+
+class DefectDetector:
+    """Get one from `train`, `load` or `live`."""
+
+    def __init__(self, header: _Header, state: scorer.State) -> None:
+        self._header, self._state = header, state
+        self._scorer = _SCORERS[header.detector](header.backbone, state)
+        self.frame, self.bit_depth = header.frame, header.bit_depth
+
+    @property
+    def calibration(self) -> Calibration:
+        """How the threshold was set, and the false-alarm rate that it promises."""
+        return self._header.calibration
+
+    @property
+    def threshold(self) -> float:
+        """An image that scores above it is flagged. It can be assigned, and `save` keeps it.
+
+        No held-out images stand behind an assigned value, so `calibration.images` becomes 0 and
+        `calibration.promised_rate` becomes 1, which promises nothing.
+        """
+        return self.calibration.threshold
+
+    @threshold.setter
+    def threshold(self, value: float) -> None:
+        if not math.isfinite(value):
+            raise InputError(f"The threshold must be a finite number, not {value}.")
+        if value != self.threshold:
+            assigned = Calibration(threshold=float(value), images=0, rank=1, set_aside=0)
+            self._header = self._header.model_copy(update={"calibration": assigned})
+
+    @classmethod
+    def train(cls, good: Iterable[Location], settings: RetrainSettings | None = None) -> Self:
+        """Train on files of good parts, exactly as `lvad_ops.train` would on a folder of them."""
+        # That module runs the pipeline's steps, which in turn need this class.
+        from lvad_ops.defects.pipeline import train_on_files
+
+        return cls.from_bytes(train_on_files(good, settings or RetrainSettings()))
+
+    @classmethod
+    def from_samples(
+        cls,
+        frames: Images,
+        samples: list[Sample],
+        held_out: Images,
+        settings: RetrainSettings,
+        checkpoints: scorer.Checkpoints | None = None,
+        bit_depth: int | None = None,
+        bit_depths: Depths | None = None,
+    ) -> tuple[Self, list[float]]:
+        """The detector, and its loss at each step."""
+        kind = _SCORERS[settings.detector]
+        state, losses = kind.train(frames, samples, settings, checkpoints)
+        Progress("Setting the threshold")
+        scores, heatmaps = kind(settings.backbone, state).score(held_out)
+        if not np.isfinite(scores).all():
+            raise InputError(
+                "Training gave scores that are not finite. Check the backbone's weights."
+            )
+        header = _Header(
+            detector=settings.detector,
+            backbone=settings.backbone,
+            frame=(frames.shape[2], frames.shape[1]),
+            bit_depth=bit_depth,
+            bit_depths=bit_depths,
+            calibration=calibrate(scores, settings.false_alarm_rate),
+            usual_heat=float(np.median(heatmaps)),
+            high_heat=calibrate(heatmaps.max(axis=(1, 2)), settings.false_alarm_rate).threshold,
+        )
+        return cls(header, state), losses
+
+    @classmethod
+    def live(cls, name: str, store: Location) -> Self:
+        """The live model of `name` in a store, such as `~/.lvad-ops/store`."""
+        folder = Folder.at(store)
+        version = Models(Store(folder), name).live()
+        if version is None:
+            raise InputError(f"{name} has no live model in {folder}.")
+        return cls.from_bytes(folder.read(version.model))
+
+    @overload
+    def inspect(self, image: Location | bytes | Image.Image) -> Detection: ...
+    @overload
+    def inspect(self, image: list[Any] | tuple[Any, ...] | Iterator[Any]) -> list[Detection]: ...
+    @overload
+    def inspect(self, image: NDArray[Any]) -> Detection | list[Detection]: ...
+
+    def inspect(self, image: AnyImage | Iterable[AnyImage]) -> Detection | list[Detection]:
+        """Judge one image, or a batch of them.
+
+        An image is a file's path, its bytes, a PIL image, or an array of shape (height, width) or
+        (height, width, channels) in RGB order. A batch is an iterable of those, or an array with
+        one more dimension in front, and gives a list.
+        """
+        if is_one_image(image):
+            return self._inspect_batch([cast(AnyImage, image)])[0]
+        batches = chunked(cast(Iterable[AnyImage], image), enough_for_all_cores())
+        return [detection for batch in batches for detection in self._inspect_batch(batch)]
+
+    def _inspect_batch(self, images: list[AnyImage]) -> list[Detection]:
+        def read(image: AnyImage) -> tuple[Pixels, Size]:
+            try:
+                picture = decode(file_bytes(image), side=max(self.frame), bit_depth=self.depth_for)
+            except UnreadableImage as error:
+                if isinstance(image, str | os.PathLike):
+                    raise UnreadableImage(f"{image}: {error}") from error
+                raise
+            return to_frame(picture.image, self.frame), (picture.width, picture.height)
+
+        frames, sizes = zip(*threaded_map(read, images, threads=usable_cores()), strict=True)
+        scores, heatmaps = self.score_frames(np.stack(frames))
+        return [
+            Detection(float(score), float(score) > self.threshold, stretched(heatmap, size))
+            for score, heatmap, size in zip(scores, heatmaps, sizes, strict=True)
+        ]
+
+    def depth_for(self, need: Need, otherwise: int | None = None) -> int:
+        """The bit depth that an image is read at: the model's, if it has one for that sample type.
+
+        If not, it is `otherwise`, or else the image's own.
+        """
+        depths = model_depths(self._header.bit_depths, self.bit_depth, {need: 1})
+        return depths.get(need.sample_type) or otherwise or need.depth
+
+    def score_frames(self, frames: Images) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Scores and coarse heatmaps, for pixels that already have the size `frame`."""
+        scores, heatmaps = self._scorer.score(frames)
+        usual, high = self._header.usual_heat, self._header.high_heat
+        return scores, (heatmaps - usual) / max(high - usual, 1e-6)
+
+    def save(self, path: Location) -> None:
+        """Write a safetensors file that needs nothing else to run."""
+        Path(path).write_bytes(self.to_bytes())
+
+    @classmethod
+    def load(cls, path: Location) -> Self:
+        return cls.from_bytes(Path(path).read_bytes())
+
+    def to_bytes(self) -> bytes:
+        header = torch.tensor(list(self._header.to_bytes()), dtype=torch.uint8)
+        return scorer.to_bytes({**self._state, "header": header})
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> Self:
+        state = safetensors.torch.load(data)
+        return cls(_Header.from_bytes(state.pop("header").numpy().tobytes(), "The model"), state)

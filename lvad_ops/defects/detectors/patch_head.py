@@ -1,0 +1,87 @@
+"""The MLP that tells a pasted patch from a good one, joined with the nearest-patch distance."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from lvad_ops.defects.detectors import scorer
+from lvad_ops.methods.patch_memory import PatchMemory
+from lvad_ops.progress import Progress
+
+# The leading components of a patch tell the MLP what kind of place it is. Given the whole
+# feature, it learns the look of pastes instead of what a difference means there.
+CONTEXT = 24
+CONTEXT_GAIN = 3.0
+# The MLP knows only pseudo-defects. The distance also answers to what looks like none of them.
+DISTANCE_WEIGHT = 0.2
+# Trained towards certainty, it fits the pastes' look and gives specks of dust enormous scores.
+LABEL_SMOOTHING = 0.05
+
+_BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
+
+
+def describe(memory: PatchMemory, patches: Tensor, own_image: Tensor | None = None) -> Tensor:
+    """What the judge sees: context, then the absolute difference from the nearest good patch."""
+    context = memory.project(patches)[:, -CONTEXT:]
+    return torch.cat([context, memory.differences(patches, own_image).abs()], dim=1)
+
+
+class Judge(nn.Module):
+    """From a patch's description to its heat, which is near 0 for an average good one."""
+
+    centre: Tensor
+    spread: Tensor
+    usual: Tensor
+    deviation: Tensor
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.mlp = scorer.two_layer_mlp(width)
+        for name, size in {"centre": width, "spread": width, "usual": 2, "deviation": 2}.items():
+            self.register_buffer(name, torch.ones(size))
+
+    def logit(self, described: Tensor) -> Tensor:
+        logits: Tensor = self.mlp((described - self.centre) / self.spread)
+        return logits[:, 0].float()
+
+    def evidence(self, described: Tensor) -> Tensor:
+        return torch.stack([self.logit(described), described[:, CONTEXT:].norm(dim=1)], dim=1)
+
+    def forward(self, described: Tensor) -> Tensor:
+        logit, distance = ((self.evidence(described) - self.usual) / self.deviation).T
+        # Far from what it was trained on, the MLP may say anything. It must not veto the distance.
+        heat: Tensor = logit.clamp(min=0) + DISTANCE_WEIGHT * distance
+        return heat
+
+
+def train_judge(
+    negatives: Tensor, positives: Tensor, ordinary: Tensor, steps: int, seed: int
+) -> tuple[Judge, list[float]]:
+    """All are descriptions. `ordinary`, of evenly drawn good patches, sets the heat's scale."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(seed)
+        judge = Judge(negatives.shape[1]).to(negatives.device)
+    judge.spread, judge.centre = torch.std_mean(negatives, dim=0)
+    judge.spread += 0.01
+    judge.spread[:CONTEXT] /= CONTEXT_GAIN
+    optimiser = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
+    is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
+    targets, losses = is_positive.to(negatives).clamp(LABEL_SMOOTHING, 1 - LABEL_SMOOTHING), []
+    progress = Progress("Training", steps)
+    for step in range(steps):
+        batch = [
+            rows[torch.randint(len(rows), (count,), generator=generator)]
+            for rows, count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES))
+        ]
+        with scorer.mixed_precision():
+            logits = judge.logit(torch.cat(batch))
+        loss = binary_cross_entropy_with_logits(logits, targets)
+        losses.append(scorer.descend(optimiser, loss, 2e-3, step / steps))
+        progress.advance()
+    with torch.no_grad():
+        judge.deviation, judge.usual = torch.std_mean(judge.evidence(ordinary), dim=0)
+        judge.deviation += 1e-6
+    return judge, losses

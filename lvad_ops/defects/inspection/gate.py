@@ -1,0 +1,28 @@
+"""Decides whether an inspection's batch may go on."""
+
+from __future__ import annotations
+
+from lvad_ops.defects.inspection.records import Inspection
+from lvad_ops.errors import InputError
+from lvad_ops.gates import limits as rules
+from lvad_ops.gates.records import Counts, Judgement, Verdict
+from lvad_ops.report.latest import publish_latest
+from lvad_ops.report.records import Report
+from lvad_ops.settings import GateSettings
+from lvad_ops.storage.store import Store
+
+
+def gate(store: Store, report: Report, limits: GateSettings, task: str | None = None) -> Verdict:
+    reasons = dict.fromkeys(limits.max_issue_shares, "an inspection looks only for defects")
+    if unchecked := rules.unchecked_limits(limits, reasons):
+        raise InputError(" ".join(unchecked))
+    verdict = rules.commit_verdict(store, report, judge(report.counts, limits), task)
+    results = store.step(report.results, Inspection).results
+    publish_latest(store, verdict, {"inspection.html": report.page, "inspection.parquet": results})
+    return verdict
+
+
+def judge(counts: Counts, limits: GateSettings) -> Judgement:
+    judgement = rules.apply_limits(counts, limits)
+    breaches = judgement.over_limits + rules.mostly_unreadable(counts, limits)
+    return judgement.model_copy(update={"over_limits": breaches})

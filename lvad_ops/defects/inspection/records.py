@@ -1,0 +1,62 @@
+"""The manifests of an inspection's steps, and its cache of scores."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import pyarrow as pa
+from pydantic import Field
+
+from lvad_ops.gates.records import ScoredCounts
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.migration import FORMER_HEATMAPS, HEATMAPS
+from lvad_ops.storage.parts import COMMON_FIELDS, PartCache
+from lvad_ops.storage.records import Step
+
+
+class ScoreCache(PartCache):
+    """What one model made of each image. A heatmap is a coarse grid over the whole frame."""
+
+    home, former_home = HEATMAPS, FORMER_HEATMAPS
+    images_per_part = 512
+    schema = pa.schema(
+        [("score", pa.float64()), *COMMON_FIELDS, ("heatmap", pa.list_(pa.list_(pa.float32())))]
+    )
+    catalogued = (*PartCache.catalogued, "score")
+
+
+class InspectionSummary(ScoredCounts):
+    """An inspection's counts."""
+
+    # The images that went through the model in this run.
+    scored: int
+
+
+class Inspection(Step):
+    kind = "inspect"
+
+    scan: str
+    version: str
+    cache_key: str
+    promised_rate: float
+    summary: InspectionSummary
+    # Sentences about the batch as a whole. They do not fail the gate.
+    warnings: list[str] = Field(default_factory=list)
+
+    @property
+    def results(self) -> str:
+        return self.file("results.parquet")
+
+    @property
+    def index(self) -> str:
+        return self.file("index.parquet")
+
+    def facts(self, store: Folder) -> dict[str, Any]:
+        """What XCom, asset events and `--json` tell of an inspection."""
+        summary = self.summary.model_dump(exclude={"issues"})
+        return {
+            "results": store.locate(self.results),
+            "version": self.version,
+            **summary,
+            "warnings": self.warnings,
+        }

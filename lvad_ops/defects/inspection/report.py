@@ -1,0 +1,66 @@
+"""Writes an inspection's HTML report, and lays the same results out for the pages."""
+
+from __future__ import annotations
+
+from lvad_ops.defects.drawing import heat_overlay
+from lvad_ops.defects.inspection.gate import judge
+from lvad_ops.defects.inspection.records import Inspection, ScoreCache
+from lvad_ops.report import pages
+from lvad_ops.report.gallery import Gallery
+from lvad_ops.report.gallery_layout import lay_out, rank
+from lvad_ops.report.records import Report
+from lvad_ops.report.writing import UNFLAGGED_CARDS, write_report
+from lvad_ops.scans.records import INDEX, RESULTS
+from lvad_ops.settings import GateSettings
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Relation, Row, Workspace
+
+MOST_CARDS = 300
+
+_templates = pages.environment("lvad_ops.defects")
+
+
+def report(store: Store, step: Inspection, limits: GateSettings) -> Report:
+    with Workspace() as db:
+        results = db.table(
+            # The gallery's tiles have these columns of an audit too.
+            "SELECT *, explanation: NULL::TEXT, new: false, decision: NULL::TEXT, "
+            "source_label: label FROM results",
+            results=db.read(store.folder, step.results, RESULTS),
+        )
+        images = db.read(store.folder, step.index, INDEX)
+        values = {
+            "step": step,
+            "breaches": judge(step.summary, limits).breaches,
+            "cards": _cards(_worst_first(db, results, images), ScoreCache(store, step.cache_key)),
+        }
+        template = _templates.get_template("inspection.html")
+        written = write_report(db, store, step, results, template, values)
+        lay_out(db, Gallery(store, written), rank(db, results, images))
+    return store.commit(written)
+
+
+def _cards(worst: list[Row], cache: ScoreCache) -> list[Row]:
+    thumbnails, heatmaps = (cache.column(name, worst) for name in ("thumbnail", "heatmap"))
+    return [
+        {"image": {**image, "thumbnail": thumbnail}, "heat": heat_overlay(heatmap)}
+        for image, thumbnail, heatmap in zip(worst, thumbnails, heatmaps, strict=True)
+    ]
+
+
+def _worst_first(db: Workspace, results: Relation, images: Relation) -> list[Row]:
+    """The rows to show. Identical files in a class share a row."""
+    pictured = db.table(
+        """
+        SELECT label, image_id, score, flagged, issues, reason, part, "row",
+               min(path) AS path, count(*) AS files
+        FROM results JOIN images USING (image_id) WHERE status = 'ok' GROUP BY ALL
+        """,
+        results=results,
+        images=images,
+    )
+    ranked = "FROM pictured WHERE flagged = $flagged ORDER BY score DESC, path LIMIT $most"
+    worst = list(db.rows(ranked, pictured=pictured, flagged=True, most=MOST_CARDS))
+    if len(worst) < MOST_CARDS:
+        worst += db.rows(ranked, pictured=pictured, flagged=False, most=UNFLAGGED_CARDS)
+    return worst

@@ -1,0 +1,126 @@
+"""What an inspection gives its caller."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lvad_ops import phrases
+from lvad_ops.defects.drawing import heat_overlay
+from lvad_ops.defects.inspection.records import Inspection, InspectionSummary, ScoreCache
+from lvad_ops.errors import InputError
+from lvad_ops.gates.records import Verdict
+from lvad_ops.images.frames import stretched
+from lvad_ops.report.gallery import Gallery
+from lvad_ops.report.records import Report
+from lvad_ops.report.results import PICTURES_SHOWN, Picture, Result
+from lvad_ops.scans.records import INDEX, RESULTS, Scan
+from lvad_ops.storage.folder import shortened, shown
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import read_table
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class InspectionResult(Result):
+    """The outcome of one inspection, as `inspect` returns it.
+
+    Attributes
+    ----------
+    name, version : str
+        The model that judged the images.
+    summary : InspectionSummary
+        The counts, such as `images`, `flagged` and `unreadable`, and the `threshold`.
+    warnings : list of str
+        Sentences about the batch as a whole, such as a change of lighting. They fail no gate.
+    accepted : bool
+        Whether the gate passed.
+    breaches : list of str
+        A sentence for each reason why it failed.
+    """
+
+    def __init__(self, store: Store, verdict: Verdict) -> None:
+        super().__init__(store, store.run_of(verdict).name)
+        self._verdict, self._report = verdict, store.step(verdict.report, Report)
+        self._inspection = store.step(self._report.results, Inspection)
+        self._source = shown(store.step(self._inspection.scan, Scan).given)
+        self._cache = ScoreCache(store, self._inspection.cache_key)
+        self.version: str = self._inspection.version
+        self.summary: InspectionSummary = self._inspection.summary
+        self.warnings: list[str] = self._inspection.warnings
+
+    @property
+    def breaches(self) -> list[str]:
+        return self._verdict.breaches
+
+    @property
+    def report(self) -> str:
+        """The path or URL of the HTML report."""
+        return self._store.folder.locate(self._report.page)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "source": self._source,
+            "report": self.report,
+            **self._inspection.facts(self._store.folder),
+            "accepted": self.accepted,
+            "breaches": self.breaches,
+        }
+
+    def to_pandas(self) -> pd.DataFrame:
+        """The results, with a row for every file, worst first."""
+        return self._results.to_pandas()
+
+    def heatmap(self, path: str) -> NDArray[np.float32]:
+        """The heat of the image at this `path` of the results, in the shape (height, width).
+
+        It is 0 at an ordinary place, and good parts seldom exceed 1.
+        """
+        wanted = (pc.field("path") == str(path)) & (pc.field("status") == "ok")
+        for image in self._results.filter(wanted).to_pylist():
+            index = read_table(self._store.folder, self._inspection.index, INDEX)
+            place = index.filter(pc.field("image_id") == image["image_id"]).to_pylist()
+            (coarse,) = self._cache.column("heatmap", place)
+            return stretched(coarse, (image["width"], image["height"]))
+        raise InputError(f"The inspection has no readable image at {path}.")
+
+    @cached_property
+    def _results(self) -> pa.Table:
+        return read_table(self._store.folder, self._inspection.results, RESULTS)
+
+    def _headline(self) -> str:
+        return f"Inspected {shortened(self._source)} with {self.name} {self.version}"
+
+    def _rows(self) -> dict[str, str | None]:
+        summary, rate = self.summary, self._inspection.promised_rate
+        return {
+            "Images": f"{summary.images:,} ({summary.scored:,} scored in this run)",
+            "Flagged": f"{phrases.part_of(summary.flagged, summary.images)}; about {rate:.1%} of "
+            "good parts are expected to be",
+            "Unreadable": f"{summary.unreadable:,}",
+            "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
+            "Results": self._latest("inspection.parquet"),
+            "Report": self._latest("inspection.html"),
+            "Warning": " ".join(self.warnings),
+        }
+
+    def _pictures(self) -> list[Picture]:
+        gallery = Gallery(self._store, self._report)
+        worst = gallery.tiles(gallery.span("all")[:PICTURES_SHOWN])
+        previews, heatmaps = (self._cache.column(name, worst) for name in ("thumbnail", "heatmap"))
+        return [
+            Picture(
+                jpeg,
+                tile["path"],
+                f"{'Defect' if tile['flagged'] else 'Not flagged'}: {tile['score']:.1f}",
+                heat_overlay(heatmap),
+            )
+            for tile, jpeg, heatmap in zip(worst, previews, heatmaps, strict=True)
+        ]

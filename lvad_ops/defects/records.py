@@ -1,0 +1,151 @@
+"""The manifests and tables of a retraining's steps."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+from pydantic import BaseModel, Field
+
+from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.methods.appearance import Baseline
+from lvad_ops.methods.calibration import Calibration
+from lvad_ops.scans.records import WORK, BitDepths
+from lvad_ops.storage.records import Record, Step
+
+# `role` is "train", "calibration", "gate", or "validation" for the user's labelled images.
+SELECTED = pa.schema([*WORK, ("role", pa.string()), ("defective", pa.bool_())])
+
+# Boxes are in pixels of the frame size that the step's manifest gives.
+SAMPLES = pa.schema(
+    {
+        "target": pa.string(),
+        "donor": pa.string(),
+        **dict.fromkeys(["top", "left", "height", "width", "from_top", "from_left"], pa.int32()),
+        "jitter": pa.int64(),
+        "pair_ssim": pa.float64(),
+        "paste_ssim": pa.float64(),
+    }
+)
+
+
+class Selection(Step):
+    kind = "select"
+
+    audit: str
+    source: str
+    validation: str | None
+    label: str | None
+    bit_depth: int | None
+    bit_depths: BitDepths | None = None
+    frame: tuple[int, int]
+    settings: RetrainSettings
+    roles: dict[str, int]
+    # Flagged by the audit, or copies of an image that is held out.
+    left_out: int
+    # Of the images and the settings: equal digests would train equal models.
+    digest: str
+
+    @property
+    def images(self) -> str:
+        return self.file("images.parquet")
+
+
+class PseudoDefects(Step):
+    kind = "cutpaste"
+
+    selection: str
+    frame: tuple[int, int]
+    count: int
+    t1: float | None
+    t2: float | None
+
+    @property
+    def samples(self) -> str:
+        return self.file("samples.parquet")
+
+    @property
+    def contact_sheet(self) -> str:
+        return self.file("contact-sheet.jpg")
+
+
+class Training(Step):
+    kind = "train"
+
+    selection: str
+    samples: str
+    model_digest: str
+    calibration: Calibration
+    losses: list[float]
+
+    @property
+    def model(self) -> str:
+        return self.file("model.safetensors")
+
+
+class Appearance(Record):
+    """How a model's training images are lit and framed, for its inspections to compare with."""
+
+    baseline: Baseline
+
+
+def appearance_path(model: str) -> str:
+    """Where the `Appearance` of the model at this path is stored."""
+    return f"{model.rpartition('/')[0]}/appearance.json"
+
+
+class Metrics(BaseModel):
+    good_images: int
+    false_alarms: int
+    defects: int
+    # On labelled defects; absent without any.
+    auroc: float | None
+    recall: float | None
+    # On pseudo-defects, which stand in where there are no labelled ones, or too few.
+    pseudo_auroc: float | None
+    pseudo_recall: float | None
+
+    @property
+    def gate_auroc(self) -> float:
+        """The AUROC that the gate compares: on labelled defects, if there are any."""
+        return (self.auroc if self.defects else self.pseudo_auroc) or 0.0
+
+    @property
+    def gate_recall(self) -> float:
+        """The recall that the gate compares: on labelled defects, if there are any."""
+        return (self.recall if self.defects else self.pseudo_recall) or 0.0
+
+
+class BestVersions(BaseModel):
+    """The versions with the best AUROC and the best recall, which are often one version."""
+
+    auroc: str
+    recall: str
+
+
+class Evaluation(Step):
+    kind = "evaluate"
+
+    version: str
+    digest: str
+    # The change of the live model that the candidate was compared with; 0 if there was none.
+    against_change: int
+    live_version: str | None
+    candidate: Metrics
+    live: Metrics | None
+    breaches: list[str]
+    # Evaluations from before the gate had a floor and references lack the fields below.
+    min_auroc: float | None = None
+    # The best earlier live versions, on the same images. The live model is not repeated here.
+    references: dict[str, Metrics] = Field(default_factory=dict)
+    # The references of later candidates, should this one go live.
+    best: BestVersions | None = None
+
+    @property
+    def accepted(self) -> bool:
+        return not self.breaches
+
+
+class Promotion(Step):
+    kind = "promote"
+
+    evaluation: str
+    version: str

@@ -1,0 +1,116 @@
+"""Compares a candidate with the live model and the best earlier ones, on the same images."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from lvad_ops.defects.detectors.detector import DefectDetector
+from lvad_ops.defects.records import Evaluation, PseudoDefects, Selection, Training
+from lvad_ops.defects.training import model_gate
+from lvad_ops.defects.training.held_out import score_labelled, score_pseudo_defects
+from lvad_ops.defects.training.model_gate import Trial
+from lvad_ops.defects.training.select import selected, trained_on
+from lvad_ops.defects.versions import Models, Version
+from lvad_ops.errors import InputError, Pruned
+from lvad_ops.methods.roc import Scores
+from lvad_ops.report.latest import publish_latest
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Row
+
+
+def evaluate(
+    store: Store, training: Training, source: Folder, validation: Folder | None
+) -> Evaluation:
+    selection = store.step(training.selection, Selection)
+    models = Models(store, store.run_of(training).name)
+    change = models.live_change()
+    references = model_gate.references(store, models, change) if change else []
+    names = [change.version, *references] if change else []
+    versions = [models.version(name) for name in names]
+    detectors = [DefectDetector.from_bytes(store.read(training.model))]
+    detectors += [_load(store, version, names[0], models.name) for version in versions]
+
+    seen = [trained_on(store, version) for version in versions]
+    labelled, held_out = (
+        _unseen(selected(store, selection, role), seen) for role in ("validation", "gate")
+    )
+    floor = selection.settings.min_auroc
+    candidate, *others = _trials(detectors, labelled, validation, held_out, source, floor)
+    earlier = dict(zip(names, others, strict=True))
+
+    version = models.register(training, selection, candidate.metrics()).version
+    step = Evaluation(
+        location=store.new_step(training.run_location, Evaluation),
+        version=version,
+        digest=selection.digest,
+        against_change=change.number if change else 0,
+        live_version=change.version if change else None,
+        candidate=candidate.metrics(),
+        live=others[0].metrics() if others else None,
+        breaches=model_gate.breaches(candidate, earlier, selection.settings, models.name),
+        min_auroc=floor,
+        references={name: earlier[name].metrics() for name in references},
+        best=model_gate.best_versions(version, candidate, earlier),
+    )
+    store.commit(step)
+    sheet = store.step(training.samples, PseudoDefects).contact_sheet
+    publish_latest(store, step, {"pseudo-defects.jpg": sheet})
+    return step
+
+
+def _load(store: Store, version: Version, live: str, name: str) -> DefectDetector:
+    try:
+        return DefectDetector.from_bytes(store.read(version.model))
+    except Pruned:
+        if version.version == live:
+            raise
+        raise InputError(
+            f"The candidate cannot be compared with {version.version}, whose model "
+            f"{store.folder.locate(version.model)} is missing. Restore it, or run "
+            f"`lvad-ops rollback --to {live} --name {name}` to compare with the live model alone."
+        ) from None
+
+
+def _unseen(rows: list[Row], seen: list[set[str]]) -> list[Row]:
+    """Less what each model trained on, which would flatter it, as long as good images remain."""
+    for trained in seen:
+        unseen = [row for row in rows if row["content_id"] not in trained]
+        rows = unseen if any(not row["defective"] for row in unseen) else rows
+    return rows
+
+
+def _trials(
+    detectors: list[DefectDetector],
+    labelled: list[Row],
+    validation: Folder | None,
+    held_out: list[Row],
+    source: Folder,
+    floor: float,
+) -> list[Trial]:
+    """Each detector's, on labelled defects if there are any. The candidate's comes first."""
+    real = score_labelled(labelled, validation, detectors) if validation else []
+    if not any(row["defective"] for row in labelled) or not real:
+        pseudo = score_pseudo_defects(held_out, source, detectors)
+        if real:
+            pairs = zip(real, pseudo, strict=True)
+            pseudo = [Scores(np.concatenate([r.good, p.good]), p.defects) for r, p in pairs]
+        return _as_trials(detectors, pseudo, labelled=False)
+
+    for kind, scores in (("good", real[0].good), ("defective", real[0].defects)):
+        if not len(scores):
+            raise InputError(f"None of the {kind} validation images in {validation} can be read.")
+    candidate, *others = _as_trials(detectors, real, labelled=True)
+    if 0 < floor <= real[0].auroc and not real[0].beats_chance:
+        (backup,) = score_pseudo_defects(held_out, source, detectors[:1])
+        candidate = replace(candidate, backup=backup)
+    return [candidate, *others]
+
+
+def _as_trials(
+    detectors: list[DefectDetector], scores: list[Scores], *, labelled: bool
+) -> list[Trial]:
+    pairs = zip(detectors, scores, strict=True)
+    return [Trial(detector.calibration, own, labelled) for detector, own in pairs]

@@ -1,0 +1,154 @@
+"""The rules that a candidate must meet to go live, and the versions that it is held to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import takewhile
+
+from lvad_ops.defects.records import BestVersions, Evaluation, Metrics
+from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.defects.versions import Change, Models
+from lvad_ops.methods.calibration import Calibration
+from lvad_ops.methods.roc import Scores
+from lvad_ops.storage.records import run_location_of
+from lvad_ops.storage.store import Store
+
+# False alarms count against a candidate when its promise makes them this unlikely.
+IMPLAUSIBLE = 0.001
+# Recall moves with a threshold that rests on a few images, so only a large fall counts.
+RECALL_TOLERANCE = 0.25
+# A promised false-alarm rate under this share of another is a stricter one, and may cost recall.
+LIKE_RATE = 0.75
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One model's scores on the images that all the compared models were given."""
+
+    calibration: Calibration
+    # Of the labelled defects if `labelled`, and otherwise of pseudo-defects.
+    scores: Scores
+    labelled: bool
+    # Of pseudo-defects, where the labelled images are too few to rule out chance.
+    backup: Scores | None = None
+
+    @property
+    def defects(self) -> str:
+        return "labelled defects" if self.labelled else "pseudo-defects"
+
+    @property
+    def false_alarms(self) -> int:
+        return self.scores.false_alarms(self.calibration.threshold)
+
+    def recall(self, max_false_alarms: int | None = None) -> float:
+        return self.scores.recall(self.calibration.threshold, max_false_alarms)
+
+    def is_stricter_than(self, other: Trial) -> bool:
+        return self.calibration.promised_rate < LIKE_RATE * other.calibration.promised_rate
+
+    def metrics(self) -> Metrics:
+        pseudo = self.backup if self.labelled else self.scores
+        return Metrics(
+            good_images=len(self.scores.good),
+            false_alarms=self.false_alarms,
+            defects=len(self.scores.defects) if self.labelled else 0,
+            auroc=self.scores.auroc if self.labelled else None,
+            recall=self.recall() if self.labelled else None,
+            pseudo_auroc=pseudo.auroc if pseudo else None,
+            pseudo_recall=pseudo.recall(self.calibration.threshold) if pseudo else None,
+        )
+
+
+def references(store: Store, models: Models, change: Change) -> list[str]:
+    """The best versions that have been live since the last rollback, other than the live one."""
+    if change.reason == "rollback":
+        return []
+    promoted = store.latest(run_location_of(models.version(change.version).model), Evaluation)
+    recorded = promoted.best if promoted and promoted.version == change.version else None
+    best = recorded or _best_by_own_metrics(models, change)
+    return sorted({best.auroc, best.recall} - {change.version})
+
+
+def _best_by_own_metrics(models: Models, change: Change) -> BestVersions:
+    """For a history that recorded no references. Its figures may be from different images."""
+    changes = models.changes()[: change.number][::-1]
+    promotions = len(list(takewhile(lambda each: each.reason == "promotion", changes)))
+    # The version that the last rollback returned to is the first of the line.
+    line = [models.version(each.version) for each in changes[: promotions + 1]]
+    return BestVersions(
+        auroc=max(line, key=lambda version: version.metrics.gate_auroc).version,
+        recall=max(line, key=lambda version: version.metrics.gate_recall).version,
+    )
+
+
+def best_versions(version: str, candidate: Trial, earlier: dict[str, Trial]) -> BestVersions:
+    """A tie goes to the candidate, so that later evaluations have fewer models to score."""
+    trials = {version: candidate} | earlier
+    # A version with a laxer threshold sets no standard for the recall of those that follow.
+    alike = {name: each for name, each in trials.items() if not candidate.is_stricter_than(each)}
+    alarms = min(each.false_alarms for each in alike.values())
+    return BestVersions(
+        auroc=max(trials, key=lambda name: trials[name].scores.auroc),
+        recall=max(alike, key=lambda name: alike[name].recall(alarms)),
+    )
+
+
+def breaches(
+    candidate: Trial, earlier: dict[str, Trial], settings: RetrainSettings, name: str
+) -> list[str]:
+    """A sentence for each rule that the candidate fails. `earlier` begins with the live model."""
+    live_version = next(iter(earlier), None)
+    live = earlier[live_version] if live_version else None
+    found = list(_losses(candidate, live, "the live model", settings.tolerance)) if live else []
+    found += _under_floor(candidate, settings.min_auroc)
+    found += _broken_promise(candidate, live)
+    # The references add nothing to a refusal that already stands.
+    if found:
+        return found
+    for version, reference in list(earlier.items())[1:]:
+        found += _losses(candidate, reference, f"the earlier {version}", settings.tolerance)
+    if found:
+        found.append(
+            "Small losses may not add up. To compare with the live model alone, run "
+            f"`lvad-ops rollback --to {live_version} --name {name}` and train again."
+        )
+    return found
+
+
+def _under_floor(candidate: Trial, floor: float) -> Iterator[str]:
+    advice = f"under the minimum of {floor:g} (`min_auroc`). Random scores give 0.5."
+    if (auroc := candidate.scores.auroc) < floor:
+        yield f"Its AUROC on {candidate.defects} is {auroc:.3f}, {advice}"
+    elif candidate.backup and candidate.backup.auroc < floor:
+        yield (
+            "The labelled images are too few to show that it is better than chance, and its "
+            f"AUROC on pseudo-defects is {candidate.backup.auroc:.3f}, {advice}"
+        )
+
+
+def _broken_promise(candidate: Trial, live: Trial | None) -> Iterator[str]:
+    alarms, good = candidate.false_alarms, len(candidate.scores.good)
+    no_better = live is None or alarms > live.false_alarms
+    if no_better and candidate.calibration.chance_of(alarms, good) < IMPLAUSIBLE:
+        yield (
+            f"It flags {alarms} of {good} held-out good images ({alarms / good:.0%}), though it "
+            f"promises {candidate.calibration.promised_rate:.1%}."
+        )
+
+
+def _losses(candidate: Trial, other: Trial, called: str, tolerance: float) -> Iterator[str]:
+    auroc, other_auroc = candidate.scores.auroc, other.scores.auroc
+    if auroc < other_auroc - tolerance:
+        yield (
+            f"Its AUROC on {candidate.defects} is {auroc:.3f}, against {called}'s "
+            f"{other_auroc:.3f}: lower by more than the tolerance of {tolerance:g}."
+        )
+    # Recall that was bought with more false alarms does not count against the candidate.
+    recall, other_recall = candidate.recall(), other.recall(candidate.false_alarms)
+    fell = recall < other_recall - max(RECALL_TOLERANCE, tolerance)
+    if fell and not candidate.is_stricter_than(other):
+        yield (
+            f"It flags {recall:.0%} of the {candidate.defects}, where {called} can flag "
+            f"{other_recall:.0%} with no more false alarms."
+        )

@@ -1,0 +1,32 @@
+"""Makes a candidate that passed the gate the live model."""
+
+from __future__ import annotations
+
+from lvad_ops.defects.records import Evaluation, Promotion
+from lvad_ops.defects.versions import Models
+from lvad_ops.errors import InputError
+from lvad_ops.storage.records import run_location_of
+from lvad_ops.storage.store import Store
+
+
+def promote(store: Store, evaluation: Evaluation) -> Promotion:
+    """Fails if the live model has changed since the comparison, which would then mean nothing."""
+    if not evaluation.accepted:
+        raise InputError(f"{evaluation.version} was refused. {' '.join(evaluation.breaches)}")
+    run = store.run_of(evaluation)
+    models = Models(store, run.name)
+    # Clearing an old run's evaluation compares it afresh, and it may well pass the gate.
+    if (live := models.live()) and run_location_of(live.model) > run.location:
+        raise InputError(
+            f"{evaluation.version} was not made live: {live.version} is from a later run. "
+            "To return to it, roll back."
+        )
+    models.make_live(
+        evaluation.version,
+        after=evaluation.against_change,
+        reason="promotion",
+        by=f"{run.origin.dag_id} {run.origin.run_id}",
+    )
+    location = store.new_step(run.location, Promotion)
+    step = Promotion(location=location, evaluation=evaluation.location, version=evaluation.version)
+    return store.commit(step)

@@ -1,0 +1,85 @@
+"""Phrases about models and inspections, which the pages and the command line share."""
+
+from __future__ import annotations
+
+from lvad_ops.defects.records import Evaluation, Metrics
+from lvad_ops.methods.appearance import MIN_SHIFT, MIN_ZOOM, Difference, Framing
+from lvad_ops.methods.calibration import Calibration, images_needed
+from lvad_ops.phrases import count
+
+
+def promise(calibration: Calibration, asked: float) -> str:
+    """What the threshold promises, and why if that is less than was asked."""
+    text = f"{calibration.threshold:.3g}, for {calibration.promised_rate:.1%} false alarms"
+    if calibration.images < images_needed(asked):
+        text += (
+            f". {calibration.images} held-out images can promise no fewer; "
+            f"{100 * asked:g}% needs {images_needed(asked)}"
+        )
+    if calibration.set_aside:
+        text += (
+            f". Set aside as likely defective: {count(calibration.set_aside, 'held-out image')}; "
+            f"if good after all, expect {calibration.worst_case_rate:.1%}"
+        )
+    return text
+
+
+def why_accepted(compared: Evaluation, tolerance: float) -> str:
+    """What the gate found, for a candidate that passed it."""
+    candidate = compared.candidate
+    defects = "" if candidate.defects else " on pseudo-defects"
+    text = f"{compared.version} passed the gate. Its AUROC is {candidate.gate_auroc:.3f}{defects}"
+    text += f", and the minimum is {compared.min_auroc:g}." if compared.min_auroc else "."
+    if compared.live is None:
+        return f"{text} No model was live. Its false alarms are consistent with the target."
+    others = {"the live model": compared.live, **compared.references}
+    figures = " and ".join(f"{name} has {each.gate_auroc:.3f}" for name, each in others.items())
+    return (
+        f"{text} On the same images, {figures}. The tolerance is {tolerance:g}. Its false alarms "
+        "and its recall are within their limits."
+    )
+
+
+def metrics(measured: Metrics) -> str:
+    alarms = f"{measured.false_alarms} of {measured.good_images} good images flagged"
+    if measured.recall is None:
+        return f"AUROC {measured.gate_auroc:.3f} on pseudo-defects, {alarms}"
+    found = f"{measured.recall:.0%} of {measured.defects} defects found"
+    return f"AUROC {measured.gate_auroc:.3f}, {found}, {alarms}"
+
+
+def many_flags(flagged: int, images: int, promised_rate: float, only_new: bool) -> str:
+    return (
+        f"{flagged:,} of {count(images, 'new image' if only_new else 'image')} "
+        f"({flagged / images:.0%}) are flagged, far more than the model's false-alarm rate of "
+        f"{promised_rate:.1%} explains. Either many parts are defective, or the images are unlike "
+        "those that it was trained on."
+    )
+
+
+def hints(found: Difference) -> list[str]:
+    """A sentence for each change of the set-up that the flagged images show."""
+    told = []
+    if found.gain is not None:
+        told.append(
+            f"The lighting seems to have changed: the flagged images have {found.gain:.0%} of the "
+            "training images' brightness. Restore the light or the exposure, or retrain."
+        )
+    if found.framing is not None:
+        told.append(
+            f"The framing seems to have changed: the parts appear {_moves(found.framing)} than in "
+            "the training images. Check the camera and the fixture, or retrain."
+        )
+    return told
+
+
+def _moves(framing: Framing) -> str:
+    shifts = ((framing.right, "width", "right", "left"), (framing.down, "height", "down", "up"))
+    moves = [
+        f"{abs(shift):.0%} of the {side} further {forward if shift > 0 else back}"
+        for shift, side, forward, back in shifts
+        if abs(shift) >= MIN_SHIFT
+    ]
+    if max(framing.zoom, 1 / framing.zoom) >= MIN_ZOOM:
+        moves.append(f"{abs(framing.zoom - 1):.0%} {'larger' if framing.zoom > 1 else 'smaller'}")
+    return " and ".join(moves)

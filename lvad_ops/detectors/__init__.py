@@ -1,1 +1,0 @@
-"""Defect detectors. Everything here imports torch."""

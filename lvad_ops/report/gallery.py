@@ -1,0 +1,109 @@
+"""A run's images, laid out beforehand for every filter, so that any page is one short read."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from lvad_ops.report.records import Report
+from lvad_ops.scans.records import INDEX, RESULTS
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import write_batches
+
+ROWS_PER_FILE = 4096
+# Stands for every class. No label is empty.
+ANY_CLASS = ""
+
+TILES = pa.schema(
+    [
+        *(field for field in RESULTS if field.name != "image_id"),
+        *((name, pa.string()) for name in ("explanation", "decision", "source_label")),
+        ("new", pa.bool_()),
+        *map(INDEX.field, ["part", "row"]),
+        ("bit_depth", pa.int8()),
+        # The numbers of the tiles of the nearest unflagged images in its class.
+        ("nearest", pa.list_(pa.int64())),
+    ]
+)
+# Each filter's tiles are `count` in a row, from number `start`.
+FILTERS = pa.schema(
+    {"view": "string", "of_class": "string", "only_new": "bool", "start": "int64", "count": "int64"}
+)
+
+Tile = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Gallery:
+    store: Store
+    report: Report
+
+    def write(self, filters: Iterable[pa.RecordBatch], tiles: Iterable[pa.RecordBatch]) -> None:
+        write_batches(self.store.folder, self._path("filters"), FILTERS, filters)
+        waiting, written = TILES.empty_table(), 0
+        for batch in tiles:
+            more = pa.Table.from_batches([batch.select(TILES.names).cast(TILES)])
+            waiting = pa.concat_tables([waiting, more])
+            while len(waiting) >= ROWS_PER_FILE:
+                self._write_file(written, waiting[:ROWS_PER_FILE])
+                waiting, written = waiting[ROWS_PER_FILE:], written + 1
+        self._write_file(written, waiting)
+
+    def exists(self) -> bool:
+        """False once pruning has deleted the gallery, as it does for older audits."""
+        return self.store.folder.exists(self._path("filters"))
+
+    def span(self, view: str, of_class: str = ANY_CLASS, only_new: bool = False) -> range:
+        """The numbers of the tiles that pass a filter."""
+        found = self._matching(view=view, of_class=of_class, only_new=only_new)
+        return (
+            range(found[0]["start"], found[0]["start"] + found[0]["count"]) if found else range(0)
+        )
+
+    def counts(self, of_class: str, only_new: bool) -> dict[str, int]:
+        """The number of tiles in each view that has any."""
+        return {f["view"]: f["count"] for f in self._matching(of_class=of_class, only_new=only_new)}
+
+    def labels(self) -> list[str]:
+        return sorted(set(pc.unique(self._filters["of_class"]).to_pylist()) - {ANY_CLASS})
+
+    def tiles(self, numbers: Iterable[int]) -> list[Tile]:
+        """Raises IndexError for a number that no tile has."""
+        total, files, tiles = pc.sum(self._filters["count"]).as_py(), {}, []
+        for number in numbers:
+            if not 0 <= number < total:
+                raise IndexError(number)
+            file, row = divmod(number, ROWS_PER_FILE)
+            if file not in files:
+                files[file] = self._read(str(file))
+            (tile,) = files[file].slice(row, 1).to_pylist()
+            # The first release's tiles have no `source_label`.
+            tiles.append({"source_label": tile["label"], **tile, "number": number})
+        return tiles
+
+    @cached_property
+    def _filters(self) -> pa.Table:
+        return self._read("filters")
+
+    def _matching(self, **values: object) -> list[dict[str, Any]]:
+        table = self._filters
+        for column, value in values.items():
+            table = table.filter(pc.equal(table[column], value))
+        return list(table.to_pylist())
+
+    def _write_file(self, number: int, tiles: pa.Table) -> None:
+        batches = tiles.combine_chunks().to_batches()
+        write_batches(self.store.folder, self._path(str(number)), TILES, batches)
+
+    def _read(self, name: str) -> pa.Table:
+        data = pa.BufferReader(self.store.read(self._path(name)))
+        return pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
+
+    def _path(self, name: str) -> str:
+        return self.report.file(f"gallery/{name}.parquet")

@@ -1,0 +1,80 @@
+"""Lays a run's results out as the tiles of its gallery."""
+
+from __future__ import annotations
+
+import pyarrow as pa
+
+from lvad_ops.report.gallery import ANY_CLASS, Gallery
+from lvad_ops.storage.tables import Relation, Workspace
+
+# A file in a view, the file whose class and newness filter it, and its place in that view.
+ENTRIES = pa.schema({"view": "string", "path": "string", "judged": "string", "place": "float64"})
+# For an image in a class, the ranks of the images to show beside it.
+NEARBY = pa.schema({"image_id": "string", "label": "string", "nearest": pa.list_(pa.int64())})
+
+
+def rank(db: Workspace, results: Relation, images: Relation) -> Relation:
+    """The files that are not skipped, each with its `rank` and its place in the cache.
+
+    The view of all images comes first, so a readable image's rank is also its tile's number.
+    """
+    return db.table(
+        """
+        SELECT r.*, part, "row", bit_depth: try_cast(split_part(image_id, '@', 2) AS TINYINT),
+               rank: row_number() OVER (ORDER BY status, flagged DESC, score DESC, path) - 1
+        FROM results r LEFT JOIN images USING (image_id) WHERE status <> 'skipped'
+        """,
+        results=results,
+        images=images,
+    )
+
+
+def lay_out(
+    db: Workspace,
+    gallery: Gallery,
+    ranked: Relation,
+    entries: Relation | None = None,
+    nearby: Relation | None = None,
+) -> None:
+    """Write the views that every gallery has, and those that `entries` adds."""
+    laid_out = db.table(
+        """
+        WITH everything AS (
+            SELECT view: 'all', path, judged: path, place: rank FROM ranked WHERE status = 'ok'
+            UNION ALL SELECT 'flagged', path, path, rank FROM ranked WHERE flagged
+            UNION ALL SELECT 'unreadable', path, path, rank FROM ranked WHERE status = 'unreadable'
+            UNION ALL FROM entries
+        ),
+        filtered AS (
+            SELECT DISTINCT view, if(by_class, j.label, $any) AS of_class, only_new, place,
+                   shown.rank
+            FROM everything e JOIN ranked j ON j.path = judged
+            JOIN ranked shown ON shown.path = e.path,
+                 unnest([false, true]) c(by_class), unnest([false, true]) n(only_new)
+            WHERE (j.new OR NOT only_new) AND (j.label IS NOT NULL OR NOT by_class)
+        )
+        SELECT view, of_class, only_new, rank,
+               row_number() OVER (ORDER BY view <> 'all', view, of_class, only_new, place, rank) - 1
+                   AS number
+        FROM filtered
+        """,
+        ranked=ranked,
+        entries=ENTRIES.empty_table() if entries is None else entries,
+        any=ANY_CLASS,
+    )
+    filters = db.batches(
+        "SELECT view, of_class, only_new, min(number) AS start, count(*) AS count FROM laid_out "
+        "GROUP BY ALL ORDER BY start",
+        laid_out=laid_out,
+    )
+    tiles = db.batches(
+        """
+        SELECT r.*, coalesce(nearest, []) AS nearest FROM laid_out JOIN ranked r USING (rank)
+        LEFT JOIN nearby n ON n.image_id = r.image_id AND n.label IS NOT DISTINCT FROM r.label
+        ORDER BY number
+        """,
+        laid_out=laid_out,
+        ranked=ranked,
+        nearby=NEARBY.empty_table() if nearby is None else nearby,
+    )
+    gallery.write(filters, tiles)

@@ -1,0 +1,1 @@
+"""Keeps the size of a store bounded. The entry point is `prune.prune`."""

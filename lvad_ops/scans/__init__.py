@@ -1,0 +1,1 @@
+"""The first step of audits and inspections: which files there are, and what each holds."""

@@ -1,0 +1,115 @@
+"""Applies the rules of `images.depth` to the files of a scan or an inspection."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+import pyarrow as pa
+
+from lvad_ops.errors import Pruned
+from lvad_ops.gates.records import Verdict
+from lvad_ops.images.depth import Depths, Need, depths_meant_by, model_depths, settle
+from lvad_ops.scans.records import FILES, Scan
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.records import Run
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Relation, Workspace
+
+# Makes a row's `image_id`. That of an ordinary 8-bit image is its content id.
+IMAGE_ID = "if(status = 'ok', concat_ws('@', content_id, bit_depth, 'r' || revision), NULL)"
+
+_FLOORS = pa.schema(map(FILES.field, ["content_id", "depth_floor"]))
+_SHOWN = pa.schema(
+    [
+        *map(FILES.field, ["sample_type", "depth_needed", "depth_floor", "bit_depth"]),
+        ("new_floor", pa.int8()),
+    ]
+)
+_DEPTH_OF_TYPE = "if(sample_type = 'float', $floating, $integer)::TINYINT"
+
+
+def baseline_scan(store: Store, run: Run, source: Folder) -> Scan | None:
+    """The last scan whose data no gate refused, if it found its depths in this source."""
+    for earlier in store.steps(run.name, run.pipeline, Scan):
+        verdict = store.latest(earlier.run_location, Verdict)
+        if verdict is None or verdict.accepted:
+            return earlier if earlier.given == source.url and not earlier.bit_depth_given else None
+    return None
+
+
+def settle_depths(
+    db: Workspace, store: Store, files: Relation, baseline: Scan | None, setting: int | None
+) -> tuple[Depths, Relation]:
+    """The settled depths, and each high-bit-depth content's `depth_floor` and `bit_depth`."""
+    images = db.table(
+        "SELECT DISTINCT content_id, sample_type, depth_needed, depth_floor: 0 "
+        "FROM files WHERE sample_type IS NOT NULL",
+        files=files,
+    )
+    if baseline and baseline.bit_depth:
+        images = _with_floors(db, store, images, baseline)
+    needs = _count_needs(db, images)
+    settled = settle(needs, depths_meant_by(setting, needs))
+    rows = (
+        dict(zip(_SHOWN.names, (*need, depth, settled.floors[need]), strict=True))
+        for need, depth in settled.shown.items()
+    )
+    return settled.depths, db.table(
+        "SELECT content_id, depth_floor: new_floor, bit_depth "
+        "FROM images JOIN shown USING (sample_type, depth_needed, depth_floor)",
+        images=images,
+        shown=db.from_rows(_SHOWN, rows),
+    )
+
+
+def at_model_depth(
+    db: Workspace, files: Relation, bit_depths: Depths | None, bit_depth: int | None
+) -> Relation:
+    """`files` at the depths that a model records, whatever their own scan has settled.
+
+    A batch of dark frames would otherwise settle on a lower depth, and look well lit.
+    """
+    depths = model_depths(bit_depths, bit_depth, _count_needs(db, files))
+    return db.table(
+        f"""
+        SELECT * REPLACE ({IMAGE_ID} AS image_id) FROM (
+            SELECT * REPLACE (
+                if(depth_needed IS NULL, NULL, coalesce({_DEPTH_OF_TYPE}, bit_depth)) AS bit_depth
+            )
+            FROM files
+        )
+        """,
+        files=files,
+        floating=depths.get("float"),
+        integer=depths.get("integer"),
+    )
+
+
+def _with_floors(db: Workspace, store: Store, images: Relation, baseline: Scan) -> Relation:
+    """An image that `baseline` had keeps its floor. A new one takes the depth of that scan."""
+    known = db.from_rows(_FLOORS, [])
+    with suppress(Pruned):
+        known = db.read(store.folder, baseline.files, _FLOORS)
+    depths = model_depths(baseline.bit_depths, baseline.bit_depth, _count_needs(db, images))
+    return db.table(
+        f"""
+        SELECT content_id, sample_type, depth_needed,
+               depth_floor: coalesce(kept, {_DEPTH_OF_TYPE}, 0)
+        FROM images LEFT JOIN (
+            SELECT content_id, kept: coalesce(max(depth_floor), 0) FROM known GROUP BY content_id
+        ) USING (content_id)
+        """,
+        images=images,
+        known=known,
+        floating=depths.get("float"),
+        integer=depths.get("integer"),
+    )
+
+
+def _count_needs(db: Workspace, files: Relation) -> dict[Need, int]:
+    rows = db.rows(
+        "SELECT sample_type, depth_needed, depth_floor, images: count(DISTINCT content_id) "
+        "FROM listed WHERE sample_type IS NOT NULL GROUP BY ALL",
+        listed=files,
+    )
+    return {Need(r["sample_type"], r["depth_needed"], r["depth_floor"]): r["images"] for r in rows}

@@ -1,0 +1,108 @@
+"""Joins a scan's files with what a cache holds about their images."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.scans.records import Scan
+from lvad_ops.storage.parts import PartCache
+from lvad_ops.storage.records import Step
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Relation, Workspace
+
+# Makes rows of the schema WORK from rows of FILES, grouped by image.
+WORK_COLUMNS = """
+    image_id, content_id, bit_depth, paths: list(coalesce(raw_path, encode(path)) ORDER BY path),
+    size: max(size)
+"""
+
+
+def last_start(store: Store, scan: Scan, kind: type[Step]) -> datetime | None:
+    """When the last earlier run began that reached a step of this kind."""
+    run = store.run_of(scan)
+    step = next(store.steps(run.name, run.pipeline, kind, before=run), None)
+    return store.run_of(step).started if step else None
+
+
+def find_missing(
+    db: Workspace, files: Relation, cache: PartCache, verified: datetime | None
+) -> Relation:
+    """The images of `files` that are not cached, with the schema WORK.
+
+    Parts that were written or touched after `verified` are read whole, so that the images of a
+    damaged one are made again by this run.
+    """
+    cached = cache.catalogue(db)
+    needed = db.rows(
+        "SELECT DISTINCT part FROM cached SEMI JOIN files USING (image_id)",
+        cached=cached,
+        files=files,
+    )
+    return db.table(
+        f"""
+        WITH usable AS (
+            FROM cached WHERE NOT transient AND part NOT IN $damaged::VARCHAR[]
+            -- The first release refused PNG files with much metadata, and cached Pillow's message.
+            AND coalesce(error, '') NOT LIKE '%MAX_TEXT_CHUNK%'
+        )
+        SELECT {WORK_COLUMNS} FROM files ANTI JOIN usable USING (image_id)
+        WHERE status = 'ok' GROUP BY ALL
+        """,
+        cached=cached,
+        files=files,
+        damaged=cache.verify({row["part"] for row in needed}, verified),
+    )
+
+
+def locate_images(db: Workspace, files: Relation, cache: PartCache, own_parts: str) -> Relation:
+    """One row of the cache's catalogue for each image of `files`.
+
+    `own_parts` is what the names of this run's parts begin with.
+    """
+    # A part may have been retired since the run was planned, with no copy made.
+    for retired_too in (False, True):
+        images = db.table(
+            """
+            FROM cached SEMI JOIN files USING (image_id)
+            WHERE NOT transient OR starts_with(part, $own_parts)
+            QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY error NULLS FIRST, part) = 1
+            """,
+            cached=cache.catalogue(db, retired_too),
+            files=files,
+            own_parts=own_parts,
+        )
+        lost = "SELECT count(*) FROM files ANTI JOIN images USING (image_id) WHERE status = 'ok'"
+        if not (count := db.value(lost, files=files, images=images)):
+            return images
+    raise Unavailable(
+        f"{count:,} images left the cache during the run. The next run restores them."
+    )
+
+
+def final_statuses(db: Workspace, files: Relation, images: Relation) -> Relation:
+    """A row for each file, with the status and size that decoding its image has revealed."""
+    return db.table(
+        """
+        SELECT path, content_id, label, split, image_id, part, "row", width, height,
+               CASE WHEN removal IS NOT NULL THEN 'skipped'
+                    WHEN error IS NOT NULL THEN 'unreadable' ELSE status END AS status,
+               coalesce(removal, error, reason) AS reason
+        FROM files LEFT JOIN images USING (image_id)
+        """,
+        files=files,
+        images=images,
+    )
+
+
+def require_an_image(db: Workspace, files: Relation, source: str) -> None:
+    """Raise an error that explains the rows of `files` if none of them is "ok"."""
+    if db.value("SELECT count(*) FROM files WHERE status = 'ok'", files=files):
+        return
+    causes = db.rows(
+        "SELECT reason, count(*) AS files, min(path) AS example FROM listed "
+        "GROUP BY reason ORDER BY files DESC, reason LIMIT 3",
+        listed=files,
+    )
+    told = "; ".join(f"{c['reason']} ({c['files']:,}, such as {c['example']})" for c in causes)
+    raise InputError(f"{source} has no readable image: {told or 'it is empty'}.")

@@ -1,0 +1,86 @@
+"""Reads and decodes the images that a work table lists, on several threads and in order."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+
+import numpy as np
+from PIL import Image
+
+from lvad_ops.concurrency import READ_THREADS, chunked_map
+from lvad_ops.cores import usable_cores
+from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.images.decode import THUMBNAIL_SIDE, decode
+from lvad_ops.images.frames import Pixels, Size, to_frame
+from lvad_ops.methods import quality
+from lvad_ops.progress import Progress
+from lvad_ops.sources.reading import read_image, room_for_file
+from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.parts import TRANSIENT
+from lvad_ops.storage.tables import Row
+
+
+def decoded(
+    work: Iterable[Row],
+    source: Folder,
+    side: int,
+    prepare: Callable[[Image.Image], Pixels],
+    thumbnail_side: int = THUMBNAIL_SIDE,
+    measured: bool = False,
+) -> Iterator[tuple[Row, Pixels | None]]:
+    """For each item, the common columns of a cache part, and its pixels if it could be read."""
+    cores = usable_cores()
+    # While some threads wait on the storage, one for each core decodes.
+    decoding = threading.Semaphore(cores)
+
+    def within_budget(item: Row) -> tuple[Row, Pixels | None]:
+        with room_for_file(source, os.fsdecode(item["paths"][0]), item.get("size")):
+            return read_and_decode(item)
+
+    def read_and_decode(item: Row) -> tuple[Row, Pixels | None]:
+        row = {"image_id": item["image_id"], TRANSIENT: False}
+        data = _fetch(source, item)
+        if isinstance(data, UnreadableImage):
+            return {**row, "error": str(data), TRANSIENT: True}, None
+        with decoding:
+            try:
+                picture = decode(data, side=max(side, thumbnail_side), bit_depth=item["bit_depth"])
+            except UnreadableImage as error:
+                return {**row, "error": str(error)}, None
+            row.update(width=picture.width, height=picture.height, signature=picture.signature)
+            row.update(thumbnail=picture.thumbnail(thumbnail_side))
+            row.update(quality.measure(picture.image) if measured else {})
+            return row, prepare(picture.image)
+
+    return chunked_map(within_budget, work, threads=cores + READ_THREADS)
+
+
+def load_frames(
+    work: list[Row], source: Folder, size: Size, purpose: str
+) -> tuple[list[str], Pixels]:
+    """The ids and pixels (n, height, width, 3) of the items that can still be read."""
+    progress = Progress(f"Reading the {purpose} images", len(work))
+    ids: list[str] = []
+    frames = np.empty((len(work), size[1], size[0], 3), np.uint8)
+    for row, pixels in decoded(work, source, max(size), partial(to_frame, size=size)):
+        if pixels is not None:
+            frames[len(ids)] = pixels
+            ids.append(row["image_id"])
+        progress.advance()
+    if 2 * len(ids) < len(work):
+        raise InputError(
+            f"Most {purpose} images in {source} have changed or gone since the audit. Audit again."
+        )
+    return ids, frames[: len(ids)]
+
+
+def _fetch(source: Folder, item: Row) -> bytes | UnreadableImage:
+    for path in item["paths"]:
+        try:
+            return read_image(source, os.fsdecode(path), item["content_id"])
+        except UnreadableImage as error:
+            failure = error
+    return failure

@@ -1,1 +1,0 @@
-"""One function a step: read the store, compute, write the store."""

@@ -1,1 +1,0 @@
-"""One small unit for each kind of issue. Each `find` yields rows of the schema FOUND."""

@@ -1,1 +1,0 @@
-"""Keeps a store bounded. `prune` is the way in."""

@@ -1,0 +1,300 @@
+"""A folder on any fsspec file system."""
+
+from __future__ import annotations
+
+import errno
+import os
+import posixpath
+import re
+import shutil
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO, Any, TypeVar
+from urllib.parse import unquote_to_bytes
+
+import fsspec
+import tenacity
+from fsspec.implementations.local import LocalFileSystem
+
+from lvad_ops.errors import InputError, Unavailable
+
+T = TypeVar("T")
+# A local path or a URL.
+Location = str | os.PathLike[str]
+
+# A folder that holds this file is the product's own output, and no scan enters it.
+OUTPUT_MARKER = ".lvad-ops-output"
+
+# `user:secret@`, where the secret may hold slashes but is not a port; or a signed query.
+_CREDENTIALS = re.compile(r"://[^/:@]*:(?![0-9]+/)[^@]*@|\?.*=")
+_ATTEMPTS = 3
+# Answers about one path, as opposed to faults of the storage.
+_ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
+_WRITE_REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS)
+
+
+def to_url(location: str | os.PathLike[str]) -> str:
+    """One spelling for a place: a local path becomes a `file://` URL with links resolved."""
+    text = os.fspath(location)
+    if not text:
+        raise InputError("The path is empty.")
+    if "://" not in text:
+        return Path(os.path.realpath(Path(text).expanduser())).as_uri()
+    if text.startswith("file://"):
+        return to_url(local_path(text))
+    if _CREDENTIALS.search(text):
+        raise InputError(
+            "A URL must not hold a password or a query, as it is logged. Use a connection."
+        )
+    return text.rstrip("/")
+
+
+def shown(url: str) -> str:
+    """A URL as a person would write it."""
+    return printable(local_path(url)) if url.startswith("file://") else url
+
+
+def shortened(place: str) -> str:
+    """A local path from the working folder or the user's home, where that is shorter."""
+    path = Path(place)
+    forms = [place]
+    if path.is_absolute() and path.is_relative_to(Path.cwd()):
+        forms.append(str(path.relative_to(Path.cwd())))
+    if path.is_relative_to(Path.home()):
+        forms.append(f"~/{path.relative_to(Path.home())}")
+    return min(forms, key=len)
+
+
+def printable(name: str) -> str:
+    """A file name as valid text: bytes that are not UTF-8 become escapes such as `\\xe9`."""
+    return os.fsencode(name).decode(errors="backslashreplace")
+
+
+def local_path(url: str) -> str:
+    return os.fsdecode(unquote_to_bytes(url.removeprefix("file://")))
+
+
+@dataclass(frozen=True)
+class Folder:
+    """Paths are relative, with `/`, and never patterns. A file appears whole or not at all."""
+
+    fs: fsspec.AbstractFileSystem
+    root: str
+    url: str
+    # The id of the Airflow connection that `fs` was made from.
+    connection: str | None = None
+
+    @classmethod
+    def at(
+        cls,
+        location: str | os.PathLike[str],
+        fs: fsspec.AbstractFileSystem | None = None,
+        connection: str | None = None,
+    ) -> Folder:
+        """The folder at a path or URL, on `fs` or else on the file system that its scheme names."""
+        url = to_url(location)
+        if url.startswith("file://"):
+            return cls(fs or LocalFileSystem(), local_path(url), url)
+        try:
+            fs = fs or fsspec.core.url_to_fs(url)[0]
+        except (ImportError, ValueError) as error:
+            raise InputError(f"Cannot open {url}: {error}") from error
+        # Other machines write here too, so a remembered listing would soon be wrong.
+        fs.dircache.use_listings_cache = False
+        return cls(fs, fs._strip_protocol(url), url, connection)
+
+    def sibling(self, url: str) -> Folder:
+        """Another place on the same storage."""
+        return Folder.at(url, self.fs, self.connection)
+
+    def __str__(self) -> str:
+        return shown(self.url)
+
+    @property
+    def is_local(self) -> bool:
+        return self.url.startswith("file://")
+
+    @property
+    def is_s3(self) -> bool:
+        return hasattr(self.fs, "call_s3")
+
+    def full(self, path: str) -> str:
+        """The name of `path` on the file system."""
+        return f"{self.root.rstrip('/')}/{path}" if path else self.root
+
+    def locate(self, path: str) -> str:
+        """Where a user finds `path`: a local path or a URL."""
+        return self.full(path) if self.is_local else f"{self.url}/{path}"
+
+    def exists(self, path: str = "") -> bool:
+        try:
+            # `fs.exists` would answer False for a network fault.
+            self.retried(self.fs.info, self.full(path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+        return True
+
+    def entries(self, path: str) -> list[dict[str, Any]]:
+        """fsspec's details of what lies directly in `path`, with `name` cut to its last part."""
+        folder = self.full(path)
+        return [
+            {**entry, "name": entry["name"].rstrip("/").rpartition("/")[2]}
+            for entry in self.retried(self.fs.ls, folder, detail=True)
+            # Object stores list a placeholder for the folder itself.
+            if entry["name"].strip("/") != folder.strip("/")
+        ]
+
+    def names(self, path: str) -> list[str]:
+        """The sorted names in `path`, less hidden ones; none if it is missing."""
+        try:
+            return sorted(e["name"] for e in self.entries(path) if not e["name"].startswith("."))
+        except FileNotFoundError:
+            return []
+
+    def read(self, path: str) -> bytes:
+        # Otherwise s3fs first asks for the size, which doubles the requests.
+        options = {"max_concurrency": 1} if self.is_s3 else {}
+        return bytes(self.retried(self.fs.cat_file, self.full(path), **options))
+
+    def open(self, path: str, read_ahead: bool = True) -> IO[bytes]:
+        options = {} if read_ahead else {"cache_type": "none"}
+        file: IO[bytes] = self.retried(self.fs.open, self.full(path), "rb", **options)
+        return file
+
+    def write(self, path: str, data: bytes) -> None:
+        with self.writing(path) as file:
+            file.write(data)
+
+    def create(self, path: str, data: bytes) -> bool:
+        """Write `path` only if it is absent. Of several racing writers, one gets True."""
+        try:
+            if self.is_local:
+                with self._beside(path, publish=os.link) as file:
+                    file.write(data)
+            else:
+                self.retried(self._put_if_absent, path, data)
+        except FileExistsError:
+            # A request whose answer was lost is sent again, and then meets its own write.
+            return not self.is_local and self.read(path) == data
+        return True
+
+    @contextmanager
+    def writing(self, path: str) -> Iterator[IO[bytes]]:
+        """A file that appears at `path` when the block ends without an error."""
+        if self.is_local:
+            with self._beside(path, publish=os.replace) as file:
+                yield file
+        else:
+            with _room_on(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as file:
+                yield file
+                file.flush()
+                self.retried(self.fs.put_file, file.name, self.full(path))
+
+    def copy(self, path: str, to: str) -> None:
+        with self.open(path) as original, self.writing(to) as copy:
+            shutil.copyfileobj(original, copy)
+
+    def delete(self, path: str) -> None:
+        """A missing file is no error."""
+        with suppress(FileNotFoundError), self._changing(path):
+            self.retried(self.fs.rm_file, self.full(path))
+
+    def require_writable(self, path: str = "") -> None:
+        """Fail before any work is done if files cannot be made and deleted in the folder `path`."""
+        probe = posixpath.join(path, _draft_name())
+        self.write(probe, b"")
+        self.delete(probe)
+
+    def retried(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+        """Call a storage operation, again after a fault, and raise `Unavailable` if it lasts."""
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(_may_be_transient),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+            wait=tenacity.wait_exponential(multiplier=0.25),
+        )
+        try:
+            return retrying(operation, *args, **kwargs)
+        except tenacity.RetryError as gave_up:
+            cause = gave_up.last_attempt.exception()
+            raise Unavailable(f"Storage at {self} failed {_ATTEMPTS} times: {cause}") from cause
+        except PermissionError as error:
+            if self.is_local or "InvalidObjectState" in str(error.__cause__):
+                raise
+            # From a bucket, unless the object is archived, this means expired or wrong credentials.
+            raise Unavailable(
+                f"Storage at {self} refused access ({args[0]}): {error}. "
+                "Check the credentials, and what they are allowed."
+            ) from error
+
+    def _put_if_absent(self, path: str, data: bytes) -> None:
+        try:
+            self.fs.pipe_file(self.full(path), data, mode="create")
+        except OSError as error:
+            # s3fs recognises a lost race only in Amazon's own wording.
+            if self.fs.exists(self.full(path)):
+                raise FileExistsError(path) from error
+            raise
+
+    @contextmanager
+    def _beside(self, path: str, publish: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
+        target = Path(self.full(path))
+        draft = target.with_name(_draft_name())
+        try:
+            with _room_on(str(self)):
+                with self._changing(path):
+                    target.parent.mkdir(parents=True, exist_ok=True)
+                    file = draft.open("wb")
+                with file:
+                    # The caller may be refused some other file, which is no fault of this folder.
+                    yield file
+                    with self._changing(path):
+                        file.flush()
+                        os.fsync(file.fileno())
+                with self._changing(path):
+                    publish(draft, target)
+        finally:
+            # A read-only disk refuses this even for a missing file, which would hide the cause.
+            with suppress(OSError):
+                draft.unlink()
+
+    def _changing(self, path: str) -> AbstractContextManager[None]:
+        return explaining_read_only(self.locate(path).rpartition("/")[0])
+
+
+@contextmanager
+def explaining_read_only(place: str) -> Iterator[None]:
+    """Turn the system's refusal to change `place` into an error that no task retries."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _WRITE_REFUSED:
+            raise
+        raise InputError(
+            f"Cannot write to {printable(place)}: {os.strerror(error.errno)}. Check that this "
+            "user may write there, and that the disk is not mounted read-only."
+        ) from error
+
+
+def _may_be_transient(error: BaseException) -> bool:
+    if isinstance(error, OSError) and error.errno == errno.EROFS:
+        return False
+    return isinstance(error, Exception) and not isinstance(error, (*_ANSWERS, MemoryError))
+
+
+def _draft_name() -> str:
+    """Pruning deletes the files of this form that a killed writer leaves."""
+    return f".{uuid.uuid4().hex}.tmp"
+
+
+@contextmanager
+def _room_on(place: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise Unavailable(f"The disk that holds {place} is full.") from error

@@ -1,0 +1,192 @@
+"""A cache of what one decode of each image yielded, in Parquet parts that never change."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Relation, Workspace, to_batches, write_batches
+from lvad_ops.storage.walking import File, walk
+
+log = logging.getLogger(__name__)
+
+# The stored name of the column that says whether an error is transient: whether it was about a
+# file, and not its content, and so holds only for the run that met it.
+TRANSIENT = "passing"
+COMMON_FIELDS = (
+    ("image_id", pa.string()),
+    ("error", pa.string()),
+    (TRANSIENT, pa.bool_()),
+    ("width", pa.int32()),
+    ("height", pa.int32()),
+    ("thumbnail", pa.binary()),
+)
+# Small, so that one image can be fetched without reading much else.
+_ROW_GROUP = 128
+_UNPARSED = (OSError, ValueError, KeyError, pa.ArrowNotImplementedError)
+
+
+@dataclass(frozen=True)
+class Part:
+    file: File
+    # The empty file beside it that says that it is retired, and since when.
+    mark: File | None
+
+
+class DamagedPart(Exception):
+    pass
+
+
+class PartCache:
+    """A retired part serves the runs that refer to it, but no new run counts on it."""
+
+    home: ClassVar[str]
+    # Where earlier releases kept the parts. They are read there until they have been moved.
+    former_home: ClassVar[str | None] = None
+    # The most work that a killed task can lose.
+    images_per_part: ClassVar[int]
+    # The light columns lie side by side, so that one request fetches them.
+    schema: ClassVar[pa.Schema]
+    # The light columns, which are read for every image in the cache.
+    catalogued: ClassVar[tuple[str, ...]] = ("image_id", "error", TRANSIENT, "width", "height")
+
+    def __init__(self, store: Store, key: str) -> None:
+        self._store, self._folder, self._root = store, store.folder, f"{self.home}/{key}"
+        self._former_roots = [f"{self.former_home}/{key}"] if self.former_home else []
+
+    def parts(self) -> dict[str, Part]:
+        # Listed in the direction of the move, so that a file that moves meanwhile is not missed.
+        files = {
+            file.name: file
+            for root in (*self._former_roots, self._root)
+            for file in walk(self._folder, root)
+            if file.path == f"{root}/{file.name}"
+        }
+        names = (name.removesuffix(".parquet") for name in files if name.endswith(".parquet"))
+        return {
+            name: Part(files[f"{name}.parquet"], files.get(f"{name}.retired")) for name in names
+        }
+
+    def retire(self, part: str) -> None:
+        self._folder.create(f"{self._root}/{part}.retired", b"")
+
+    def rows(self, part: str, numbers: list[int]) -> list[dict[str, Any]]:
+        """Whole rows; none if the part is damaged or gone."""
+        with suppress(FileNotFoundError, DamagedPart):
+            return list(self._read(part, self.schema.names).take(numbers).to_pylist())
+        return []
+
+    def verify(self, parts: set[str], since: datetime | None) -> list[str]:
+        """Of those that have changed since, the ones that are damaged."""
+        suspects = [
+            name
+            for name, part in self.parts().items()
+            if name in parts and (since is None or part.file.modified >= since)
+        ]
+        first_rows = threaded_map(lambda name: self.rows(name, [0]), suspects, threads=READ_THREADS)
+        return [name for name, rows in zip(suspects, first_rows, strict=True) if not rows]
+
+    def write(self, part: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        if self.former_home:
+            # A run that began before an upgrade has not claimed the new home.
+            self._store.claim_folders()
+        write_batches(
+            self._folder, self._path(part), self.schema, to_batches(rows, self.schema, _ROW_GROUP)
+        )
+
+    def images_in(self, part: str) -> int | None:
+        """How many images a part holds without an error; None if it is not there."""
+        with suppress(FileNotFoundError, DamagedPart):
+            return int(self._read(part, ["error"])["error"].null_count)
+        return None
+
+    @classmethod
+    def catalogue_schema(cls) -> pa.Schema:
+        """The light columns, and the `part` and `row` that hold each image."""
+        light = map(cls.schema.field, cls.catalogued)
+        fields = [f.with_name("transient") if f.name == TRANSIENT else f for f in light]
+        return pa.schema([*fields, ("part", pa.string()), ("row", pa.int32())])
+
+    def catalogue(self, db: Workspace, retired_too: bool = False) -> Relation:
+        """A row of `catalogue_schema` for each cached image. An image may repeat."""
+
+        def entries(part: str) -> list[pa.RecordBatch]:
+            try:
+                table = self._read(part, list(self.catalogued))
+            except (DamagedPart, FileNotFoundError):
+                return []
+            table = table.append_column("part", pa.repeat(part, len(table)))
+            return list(table.append_column("row", [np.arange(len(table))]).to_batches())
+
+        parts = [name for name, part in self.parts().items() if retired_too or not part.mark]
+        found = threaded_map(entries, parts, threads=READ_THREADS)
+        batches = (batch for batches in found for batch in batches)
+        return db.from_batches(self.catalogue_schema(), batches)
+
+    def column(self, name: str, images: Iterable[Mapping[str, Any]]) -> list[Any]:
+        """The value for each image, found by its `part` and `row`."""
+        places = [(image["part"], image["row"]) for image in images]
+        groups = sorted({(part, row // _ROW_GROUP) for part, row in places})
+
+        def fetch(group: tuple[str, int]) -> dict[tuple[str, int], Any]:
+            part, first = group[0], group[1] * _ROW_GROUP
+            column = self._needed(part, name, group[1])
+            rows = [row for row in range(first, first + len(column)) if (part, row) in wanted]
+            return {(part, row): column[row - first].as_py() for row in rows}
+
+        wanted = set(places)
+        fetched = threaded_map(fetch, groups, threads=READ_THREADS)
+        values = {place: value for group in fetched for place, value in group.items()}
+        return [values[place] for place in places]
+
+    def _needed(self, part: str, column: str, group: int | None = None) -> pa.ChunkedArray:
+        try:
+            return self._read(part, [column], group)[column]
+        except (DamagedPart, FileNotFoundError) as error:
+            raise Unavailable(
+                f"The cache file {self._folder.locate(self._path(part))} is damaged or gone. "
+                "The next run will rebuild it."
+            ) from error
+
+    def _read(self, part: str, columns: list[str], group: int | None = None) -> pa.Table:
+        # The present home is tried last as well, as the part may move between two looks.
+        for root in self._former_roots:
+            for path in (self._path(part), f"{root}/{part}.parquet"):
+                with suppress(FileNotFoundError):
+                    return self._read_file(path, columns, group)
+        return self._read_file(self._path(part), columns, group)
+
+    def _read_file(self, path: str, columns: list[str], group: int | None) -> pa.Table:
+        """A damaged part is deleted, so that its images count as not cached."""
+        with suppress(*_UNPARSED), self._folder.open(path, read_ahead=False) as file:
+            return _parse(file, columns, group)
+        # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.
+        whole = pa.BufferReader(self._folder.read(path))
+        try:
+            return _parse(whole, columns, group)
+        except _UNPARSED as error:
+            log.warning("Deleting the damaged cache file %s: %s", path, error)
+            # A reader of a read-only store goes on without the part too.
+            with suppress(InputError):
+                self._folder.delete(path)
+            raise DamagedPart(path) from error
+
+    def _path(self, part: str) -> str:
+        return f"{self._root}/{part}.parquet"
+
+
+def _parse(file: Any, columns: list[str], group: int | None) -> pa.Table:
+    parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=True)
+    groups = range(parquet.num_row_groups) if group is None else [group]
+    return parquet.read_row_groups(groups, columns, use_threads=False).select(columns)

@@ -1,0 +1,165 @@
+"""Parquet in and out, and SQL in between, with memory that does not grow with the rows."""
+
+from __future__ import annotations
+
+import itertools
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, Self
+
+import duckdb
+import pyarrow as pa
+import pyarrow.parquet as pq
+from more_itertools import chunked
+
+from lvad_ops.cores import usable_cores
+from lvad_ops.errors import Pruned
+from lvad_ops.storage.folder import Folder
+
+Relation = duckdb.DuckDBPyRelation
+Row = dict[str, Any]
+
+BATCH_ROWS = 16_384
+_SQL_MEMORY = "1GB"
+# Each needs buffers of its own within that.
+_MOST_SQL_THREADS = 4
+
+
+def read_batches(
+    folder: Folder, path: str, columns: list[str] | None = None, rows: int = BATCH_ROWS
+) -> Iterator[pa.RecordBatch]:
+    try:
+        file = folder.open(path)
+    except FileNotFoundError:
+        raise Pruned(folder.locate(path)) from None
+    with file:
+        parquet = pq.ParquetFile(file, page_checksum_verification=True)
+        yield from parquet.iter_batches(rows, columns=columns, use_threads=False)
+
+
+def read_table(folder: Folder, path: str, schema: pa.Schema) -> pa.Table:
+    """A whole file in memory. Columns that an earlier release did not write are null."""
+    batches = read_batches(folder, path, schema.names)
+    return pa.Table.from_batches([_with_all_columns(batch, schema) for batch in batches], schema)
+
+
+def write_batches(
+    folder: Folder, path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> None:
+    """Each batch becomes a row group."""
+    with (
+        folder.writing(path) as file,
+        pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
+    ):
+        for batch in batches:
+            writer.write_batch(batch.select(schema.names).cast(schema))
+
+
+def to_batches(
+    rows: Iterable[Mapping[str, Any]], schema: pa.Schema, size: int = BATCH_ROWS
+) -> Iterator[pa.RecordBatch]:
+    return (pa.RecordBatch.from_pylist(batch, schema) for batch in chunked(rows, size))
+
+
+class Workspace:
+    """A scratch DuckDB database on local disk.
+
+    A query names its inputs as keyword arguments. A relation or an Arrow table is read in SQL by
+    its keyword. Any other value is the parameter `$keyword`, so that users' text never becomes SQL.
+    """
+
+    def __init__(self) -> None:
+        self._scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
+        config: dict[str, Any] = {
+            "memory_limit": _SQL_MEMORY,
+            "threads": min(usable_cores(), _MOST_SQL_THREADS),
+        }
+        self._db = duckdb.connect(f"{self._scratch.name}/workspace.duckdb", config=config)
+        # It turns a ranking that can spill to disk into an aggregate that cannot.
+        self._db.execute("SET disabled_optimizers = 'top_n_window_elimination'")
+        # It would be drawn on standard output.
+        self._db.execute("SET enable_progress_bar = false")
+        # The database is deleted when it is closed.
+        self._db.execute("PRAGMA disable_checkpoint_on_shutdown")
+        self._names = (f"table_{number}" for number in itertools.count())
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+        self._scratch.cleanup()
+
+    def read(self, folder: Folder, path: str, schema: pa.Schema) -> Relation:
+        """Load a Parquet file. Columns that an earlier release did not write are null."""
+        batches = read_batches(folder, path, schema.names)
+        return self.from_batches(schema, (_with_all_columns(batch, schema) for batch in batches))
+
+    def from_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Relation:
+        name = next(self._names)
+        self._db.from_arrow(schema.empty_table()).create(name)
+        for batch in batches:
+            self._db.from_arrow(pa.Table.from_batches([batch])).insert_into(name)
+        return self._db.table(name)
+
+    def from_rows(self, schema: pa.Schema, rows: Iterable[Mapping[str, Any]]) -> Relation:
+        return self.from_batches(schema, to_batches(rows, schema))
+
+    def table(self, sql: str, /, **inputs: Any) -> Relation:
+        """Run a query, and keep its result for later ones."""
+        name = next(self._names)
+        with self._bound(inputs) as (cursor, parameters):
+            cursor.execute(f"CREATE TABLE {name} AS {sql}", parameters)
+        return self._db.table(name)
+
+    def value(self, sql: str, /, **inputs: Any) -> Any:
+        """The first column of a query's first row."""
+        with self._bound(inputs) as (cursor, parameters):
+            return cursor.execute(sql, parameters).fetchall()[0][0]
+
+    def drop(self, *tables: Relation) -> None:
+        """Free the space of relations that are no longer needed, in a loop that makes many."""
+        for table in tables:
+            self._db.execute(f"DROP TABLE {table.alias}")
+
+    def count(self, table: Relation) -> int:
+        return int(self.value("SELECT count(*) FROM counted", counted=table))
+
+    def write(
+        self, folder: Folder, path: str, schema: pa.Schema, table: Relation, order: str
+    ) -> None:
+        """Write a relation as a Parquet file, sorted by the SQL expressions in `order`."""
+        batches = self.batches(f"FROM written ORDER BY {order}", written=table)
+        write_batches(folder, path, schema, batches)
+
+    def batches(self, sql: str, /, **inputs: Any) -> Iterator[pa.RecordBatch]:
+        with self._bound(inputs) as (cursor, parameters):
+            yield from cursor.sql(sql, params=parameters).to_arrow_reader(BATCH_ROWS)
+
+    def rows(self, sql: str, /, **inputs: Any) -> Iterator[Row]:
+        for batch in self.batches(sql, **inputs):
+            yield from batch.to_pylist()
+
+    @contextmanager
+    def _bound(
+        self, inputs: dict[str, Any]
+    ) -> Iterator[tuple[duckdb.DuckDBPyConnection, dict[str, Any]]]:
+        """A cursor that alone knows the relations' names, and the other inputs as parameters."""
+        with self._db.cursor() as cursor:
+            for name, value in inputs.items():
+                if isinstance(value, Relation):
+                    cursor.execute(f"CREATE TEMPORARY VIEW {name} AS FROM workspace.{value.alias}")
+                elif isinstance(value, pa.Table):
+                    cursor.register(name, value)
+            yield (
+                cursor,
+                {k: v for k, v in inputs.items() if not isinstance(v, Relation | pa.Table)},
+            )
+
+
+def _with_all_columns(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    for field in schema:
+        if field.name not in batch.schema.names:
+            batch = batch.append_column(field, pa.nulls(len(batch), field.type))
+    return batch.select(schema.names)

@@ -1,0 +1,187 @@
+"""The three pipelines as task groups, to put into a DAG of your own."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from airflow.providers.standard.operators.hitl import ApprovalOperator
+from airflow.sdk import TaskGroup, XComArg
+
+from lvad_ops import operators
+from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.defects.settings import InspectSettings, RetrainSettings
+from lvad_ops.errors import InputError
+from lvad_ops.operators.assets import audited_asset, inspected_asset, model_asset
+from lvad_ops.operators.base import as_text, is_fixed
+from lvad_ops.settings import Placement
+from lvad_ops.storage.folder import Location
+from lvad_ops.storage.names import check_name, default_name
+
+ANYWHERE = Placement()
+
+_APPROVAL_TEXT = """
+{% set facts = ti.xcom_pull(task_ids=task.upstream_task_ids | first) %}
+| | Version | AUROC | On pseudo-defects | False alarms |
+| --- | --- | --- | --- | --- |
+{% for role, version, m in [("Candidate", facts.version, facts.candidate),
+                            ("Live", facts.live_version, facts.live)] if m -%}
+| {{ role }} | {{ version }} | {{ "%.3f" % m.auroc if m.auroc is not none }} \
+| {{ "%.3f" % m.pseudo_auroc if m.pseudo_auroc is not none }} \
+| {{ m.false_alarms }} of {{ m.good_images }} |
+{% endfor %}
+"""
+
+
+class PipelineGroup(TaskGroup):
+    """A task group with the `output` of its last step, for later tasks to take."""
+
+    output: XComArg
+
+
+def audit_task_group(
+    source: Location | XComArg,
+    *,
+    name: str | None = None,
+    settings: AuditSettings | None = None,
+    source_conn_id: str | None = None,
+    store: Location | None = None,
+    store_conn_id: str | None = None,
+    max_parallel_shards: int = 4,
+    heavy: Placement = ANYWHERE,
+    group_id: str = "audit",
+    **group_arguments: Any,
+) -> PipelineGroup:
+    """Add the tasks that audit `source`, and update `audited_asset(name)` if the gate passes."""
+    name, where = name_for(source, name), _where(store, store_conn_id)
+    reading = {**where, "source_conn_id": source_conn_id}
+    # Each task gets the settings itself, so that a cleared task follows a DAG that has changed.
+    settings = settings or AuditSettings()
+    judging = {**where, "settings": settings}
+    with PipelineGroup(group_id, **group_arguments) as group:
+        scan = operators.ScanImagesOperator(
+            task_id="scan", source=source, name=name, settings=settings, **reading
+        )
+        plan = operators.PlanShardsOperator(task_id="plan", scan=scan.output, **judging)
+        extract = operators.ExtractFeaturesOperator.partial(
+            task_id="extract",
+            max_active_tis_per_dag=max_parallel_shards,
+            **heavy.task_arguments(),
+            **reading,
+        ).expand(shard=plan.output)
+        fit = operators.FitLVADOperator(task_id="fit", features=extract.output, **judging)
+        score = operators.ScoreLVADOperator(task_id="score", models=fit.output, **judging)
+        check = operators.CheckImagesOperator(
+            task_id="check", scores=score.output, settings=settings, **reading
+        )
+        report = operators.AuditReportOperator(task_id="report", results=check.output, **judging)
+        gate = operators.AuditGateOperator(
+            task_id="gate", report=report.output, outlets=[audited_asset(name)], **judging
+        )
+        report >> operators.PruneStoreOperator(task_id="prune", **where)
+    return _with_output(group, gate.output)
+
+
+def retrain_task_group(
+    name: str,
+    *,
+    validation: Location | XComArg | None = None,
+    settings: RetrainSettings | None = None,
+    approval: bool = False,
+    heavy: Placement = ANYWHERE,
+    source_conn_id: str | None = None,
+    validation_conn_id: str | None = None,
+    store: Location | None = None,
+    store_conn_id: str | None = None,
+    group_id: str = "retraining",
+    **group_arguments: Any,
+) -> PipelineGroup:
+    """Add the tasks that train on the last accepted audit, and update `model_asset(name)`."""
+    where = _where(store, store_conn_id)
+    reading = {**where, "source_conn_id": source_conn_id}
+    placed = {**reading, **heavy.task_arguments()}
+    with PipelineGroup(group_id, **group_arguments) as group:
+        select = operators.SelectImagesOperator(
+            task_id="select",
+            name=check_name(name),
+            validation=validation,
+            validation_conn_id=validation_conn_id,
+            settings=settings,
+            needs_approval=approval,
+            **where,
+        )
+        paste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output, **reading)
+        train = operators.TrainClassifierOperator(task_id="train", samples=paste.output, **placed)
+        evaluate = operators.EvaluateModelOperator(
+            task_id="evaluate", model=train.output, validation_conn_id=validation_conn_id, **placed
+        )
+        promote = operators.PromoteModelOperator(
+            task_id="promote", evaluation=evaluate.output, outlets=[model_asset(name)], **where
+        )
+        if approval:
+            subject = f"Put the new model of {name} live?"
+            approve = ApprovalOperator(task_id="approve", subject=subject, body=_APPROVAL_TEXT)
+            evaluate >> approve >> promote
+    return _with_output(group, promote.output)
+
+
+def inspect_task_group(
+    source: Location | XComArg,
+    *,
+    name: str,
+    settings: InspectSettings | None = None,
+    heavy: Placement = ANYWHERE,
+    source_conn_id: str | None = None,
+    store: Location | None = None,
+    store_conn_id: str | None = None,
+    trigger_rule: str | None = None,
+    group_id: str = "inspection",
+    **group_arguments: Any,
+) -> PipelineGroup:
+    """Add the tasks that judge `source` with the live model, and update `inspected_asset(name)`."""
+    where, settings = _where(store, store_conn_id), settings or InspectSettings()
+    reading = {**where, "source_conn_id": source_conn_id}
+    first: dict[str, Any] = {"trigger_rule": trigger_rule} if trigger_rule else {}
+    with PipelineGroup(group_id, **group_arguments) as group:
+        scan = operators.ScanImagesOperator(
+            task_id="scan",
+            source=source,
+            name=check_name(name),
+            pipeline="inspect",
+            settings=settings,
+            **first,
+            **reading,
+        )
+        inspect = operators.InspectImagesOperator(
+            task_id="inspect", scan=scan.output, **reading, **heavy.task_arguments()
+        )
+        report = operators.InspectionReportOperator(
+            task_id="report", results=inspect.output, settings=settings, **where
+        )
+        gate = operators.InspectionGateOperator(
+            task_id="gate",
+            report=report.output,
+            settings=settings,
+            outlets=[inspected_asset(name)],
+            **where,
+        )
+        report >> operators.PruneStoreOperator(task_id="prune", **where)
+    return _with_output(group, gate.output)
+
+
+def name_for(source: Location | XComArg, name: str | None) -> str:
+    """`name`, or else one that is derived from a source that is always the same."""
+    if name is not None:
+        return check_name(name)
+    if isinstance(source, XComArg) or not is_fixed(source):
+        raise InputError("A templated or relative source is not one fixed place: give a `name`.")
+    return default_name(source)
+
+
+def _where(store: Location | None, conn_id: str | None) -> dict[str, Any]:
+    return {"store": as_text(store), "store_conn_id": conn_id}
+
+
+def _with_output(group: TaskGroup, output: XComArg) -> PipelineGroup:
+    assert isinstance(group, PipelineGroup)
+    group.output = output
+    return group
