@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lvad_ops import phrases
 from lvad_ops.audits import wording
+from lvad_ops.audits.history.loss import BATCH_ALLOWANCE
 from lvad_ops.audits.summary import Loss, Summary
 from lvad_ops.gates.limits import over_limit
 from lvad_ops.gates.records import Verdict
@@ -11,8 +12,20 @@ from lvad_ops.storage.records import Run
 
 
 def loss(lost: Loss) -> str:
+    if lost.classes:
+        return f"{wording.emptied_classes(lost)}."
     state = "accepted images are gone or unreadable, and no new ones replace them"
-    return over_limit(state, lost.missing, lost.expected, lost.limit)
+    text = over_limit(state, lost.missing, lost.expected, lost.limit)
+    if lost.replaced:
+        text += f" The folder was replaced, so each new image stands for {BATCH_ALLOWANCE}."
+    return text
+
+
+def undone_waiver(number: int, name: str) -> str:
+    return (
+        f"This audit relied on decision {number}, which has been undone. Audit again or, if its "
+        f"images belong, run `lvad-ops accept --name {name}`."
+    )
 
 
 def loss_remedy(name: str) -> str:
@@ -39,11 +52,12 @@ def refused_drift(summary: Summary, name: str) -> str | None:
         text += f" {changed} If this is another data set, give it another name."
     return (
         f"{text} If these images belong, run `lvad-ops accept --name {name}`. If not, delete "
-        f"them, or run `lvad-ops review remove --drifted --name {name}`."
+        f"them or run `lvad-ops review remove --drifted --name {name}`, and restore any files that "
+        "were moved or overwritten."
     )
 
 
-def still_flagged(summary: Summary) -> str | None:
+def still_flagged(summary: Summary, name: str) -> str | None:
     """Which images of an accepted batch are not clean, and why."""
     issues, batch = summary.drifted_issues, summary.drifted
     if not issues:
@@ -51,7 +65,7 @@ def still_flagged(summary: Summary) -> str | None:
     told = ", ".join(f"{files:,} {phrases.issue_names([issue])}" for issue, files in issues.items())
     return (
         f"{sum(issues.values()):,} of the batch's {batch:,} images stay out for findings of their "
-        f"own: {told}. To keep them all, run `lvad-ops review keep --drifted`."
+        f"own: {told}. To keep them all, run `lvad-ops review keep --drifted --name {name}`."
     )
 
 

@@ -84,6 +84,9 @@ class Drift(BaseModel):
     excess: float | None = None
     # New images that could not be tested, because the known ones' features are gone.
     untested: int = 0
+    # Slight, in a batch that has replaced the known images. Such an audit becomes no baseline, or
+    # the standard would move a little each night.
+    creeping: bool = False
 
     @property
     def fails_gate(self) -> bool:
@@ -120,8 +123,14 @@ class Loss(BaseModel):
     missing: int
     limit: float
     large: bool
+    # The classes that have lost most of their images, where the whole is within the limit.
+    classes: list[str | None] = []
+    # Whether a new batch has taken the place of nearly all the accepted images.
+    replaced: bool = False
     # What the next audit adds to its own count, so that small losses add up.
-    carried_over: int
+    carried_over: int = 0
+    # The size that the next audit expects of a batch that replaces this one.
+    usual_batch: int = 0
 
 
 class Summary(ScoredCounts):
@@ -152,6 +161,8 @@ class Summary(ScoredCounts):
     # Why each issue that could not be looked for could not.
     unchecked: dict[str, str] = {}
     acceptance: Acceptance | None = None
+    # The number of a decision that this audit's baseline depended on, and that has been undone.
+    undone_waiver: int | None = None
     # The title of every issue that the checks can raise, in the order that they are shown.
     titles: dict[str, str] = Field(
         default_factory=lambda: registry.titles_of(registry.built_in_checks({}))

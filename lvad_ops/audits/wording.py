@@ -71,9 +71,21 @@ def drift(found: Drift | None) -> str:
 
 
 def loss(lost: Loss | None) -> str | None:
+    if lost and lost.classes:
+        return emptied_classes(lost)
     if lost is None or not lost.missing:
         return None
     return f"{lost.missing:,} of {lost.expected:,} accepted images are gone and not replaced"
+
+
+def emptied_classes(lost: Loss) -> str:
+    names = _listed([class_name(label) for label in lost.classes])
+    return f"Most of the accepted images of {names} are gone, and no new ones replace them"
+
+
+def _listed(names: list[str]) -> str:
+    others = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {others:,} more" if others > 0 else "")
 
 
 def _class_drift(found: ClassDrift) -> str:
@@ -103,9 +115,5 @@ def too_small(summary: Summary) -> str | None:
     small = [class_name(group.label) for group in summary.classes if group.too_small]
     if not small:
         return None
-    named = ", ".join(small[:_MOST_NAMED])
-    if len(small) > _MOST_NAMED:
-        named += f" and {len(small) - _MOST_NAMED:,} more"
-    if len(summary.classes) == 1:
-        named = "the data set"
+    named = "the data set" if len(summary.classes) == 1 else _listed(small)
     return f"Too small to judge, with fewer than {MIN_TO_JUDGE} distinct images: {named}."

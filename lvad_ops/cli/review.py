@@ -15,6 +15,7 @@ from lvad_ops.audits.review.decisions import Action, Decision, Decisions
 from lvad_ops.audits.review.exports import FILE_NAMES
 from lvad_ops.audits.stored import StoredAudit, last_audit
 from lvad_ops.cli import options, terminal
+from lvad_ops.gates.records import Verdict
 from lvad_ops.home import DEFAULT_HOME
 from lvad_ops.report.latest import latest_path
 from lvad_ops.storage.folder import Folder, shortened
@@ -107,7 +108,7 @@ def undo(
             opened, last_audit(opened, name).run.name, getpass.getuser(), number
         )
     text = f"Undid decision {undone.number}: {wording.decision(undone)}"
-    if undone.audit:
+    if undone.is_waiver:
         text += "\nThe gate has failed again. A model that was trained since is not rolled back."
     _conclude(as_json, _facts(undone), text)
 
@@ -155,8 +156,8 @@ def accept(
     lines = [
         f"Accepted the audit of {run.name} at {run.started:%Y-%m-%d %H:%M} UTC as the baseline. "
         f"To take that back, run `lvad-ops review undo {facts['number']} --name {run.name}`.",
-        f"{summary.clean:,} images are clean: {shortened(clean)}",
-        gate_wording.still_flagged(summary),
+        f"The clean manifest has {phrases.count(summary.clean, 'image')}: {shortened(clean)}",
+        gate_wording.still_flagged(summary, run.name),
         remaining,
     ]
     _conclude(as_json, facts, "\n".join(filter(None, lines)))
@@ -175,15 +176,23 @@ def export(
 ) -> None:
     """Write the last audit's clean manifest and findings, with the decisions made since."""
     with terminal.failures_explained(as_json):
-        target = Folder.at(folder)
-        counts = exports.export(_last_audit(store, home, name), target, overwrite)
-    text = (
+        audit, target = _last_audit(store, home, name), Folder.at(folder)
+        counts = exports.export(audit, target, overwrite)
+        verdict = audit.store.latest(audit.run.location, Verdict)
+    accepted = bool(verdict and verdict.accepted)
+    facts = {**counts, "accepted": accepted, "files": [*map(target.locate, FILE_NAMES)]}
+    lines = [
         f"Wrote {phrases.count(counts['clean'], 'clean image')} and "
-        f"{phrases.count(counts['findings'], 'finding')} to {target}: {', '.join(FILE_NAMES)}."
-    )
+        f"{phrases.count(counts['findings'], 'finding')} to {target}: "
+        f"{', '.join(FILE_NAMES)}."
+    ]
     if counts["held_back"]:
-        text += f"\n{counts['held_back']:,} new images are held back until their drift is accepted."
-    _conclude(as_json, {**counts, "files": [*map(target.locate, FILE_NAMES)]}, text)
+        lines.append(
+            f"Held back until their drift is accepted: {counts['held_back']:,} new images."
+        )
+    if not accepted:
+        lines += ["This audit has not passed its gate.", *(verdict.breaches if verdict else [])]
+    _conclude(as_json, facts, "\n".join(lines))
 
 
 def _decide(
@@ -220,7 +229,9 @@ def _last_audit(store: str | None, home: Path, name: str | None) -> StoredAudit:
 
 
 def _facts(decision: Decision) -> dict[str, Any]:
-    return decision.model_dump(mode="json", exclude={"format", "undoes", "audit"})
+    return decision.model_dump(
+        mode="json", include={"number", "action", "by", "at", "targets", "label"}
+    )
 
 
 def _conclude(as_json: bool, facts: dict[str, Any], text: str) -> None:

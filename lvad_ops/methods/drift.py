@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import stats
 
-from lvad_ops.methods.defaults import CORE_SHARE
+from lvad_ops.methods.defaults import CORE_SHARE, MIN_TO_JUDGE
 from lvad_ops.methods.deviation import DeviationScale, directions
 from lvad_ops.methods.quality import FAULTS
 
@@ -26,6 +26,8 @@ FAULTY_DEVIATIONS = 4.0
 LARGE_FALSE_ALARM_RATE = 0.001
 # and more than a few images, which the other checks deal with one by one.
 MIN_LARGE_IMAGES = 10
+# A handful of images can never be that sure, and no other check judges so few.
+HANDFUL_FALSE_ALARM_RATE = 0.01
 
 
 Floats = NDArray[np.float64]
@@ -126,6 +128,13 @@ def is_large(shift: Shift, limit: float, among: int, tests: int = 1) -> bool:
     # Past the share that LVAD's core leaves out, even a few images are no longer found one by one.
     many = shift.excess >= min(MIN_LARGE_IMAGES, (1 - CORE_SHARE) * among)
     return sure and many and shift.effect > limit
+
+
+def is_large_overall(shift: Shift, limit: float, images: int) -> bool:
+    """Whether the shift of a whole source, which has so many images, fails the gate."""
+    if images < MIN_TO_JUDGE:
+        return shift.p_value < HANDFUL_FALSE_ALARM_RATE and shift.effect > limit
+    return is_large(shift, limit, images)
 
 
 def _savage_test(values: NDArray[np.float64], known: int) -> float:

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -266,3 +267,25 @@ def test_a_lost_record_is_named(audit, store, source, decide, lost):
     for attempt in (lambda: decide("keep", "005.png"), lambda: audit(source)):
         with pytest.raises(InputError, match=f"The record {record} is missing"):
             attempt()
+
+
+def test_undoing_the_first_of_two_removals_brings_that_copy_back(audit, store, source, decide):
+    audit(put(source, many("", red, 15) | {"copy.png": red(0)}))
+    decide("remove", "copy.png")
+    decide("remove", "000.png")
+
+    Decisions(store, "set").undo("ben", 1)
+
+    statuses = audit(source).column("status")
+    assert (statuses["000.png"], statuses["copy.png"]) == ("skipped", "ok")
+
+
+def test_a_keep_of_the_first_release_holds_for_both_copies(audit, store, source, decide):
+    audit(put(source, many("", red, 15) | {"copy.png": red(0)}))
+    decide("keep", "copy.png")
+    (record,) = Path(store.folder.locate("datasets/set/decisions")).glob("*.json")
+    stored = json.loads(record.read_text())
+    del stored["per_file"], stored["keeps_drifted"], stored["targets"][0]["removed_before"]
+    record.write_text(json.dumps(stored))
+
+    assert not audit(source).flagged

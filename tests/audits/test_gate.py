@@ -6,12 +6,17 @@ import pyarrow.parquet as pq
 import pytest
 from pydantic import ValidationError
 
+from lvad_ops.audits.result import AuditResult
 from lvad_ops.audits.review import decide as review
 from lvad_ops.audits.review.accept import accept, undo
+from lvad_ops.audits.review.decisions import Decisions
 from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.audits.steps.gate import gate
 from lvad_ops.audits.stored import last_audit
 from lvad_ops.errors import InputError
-from tests.pictures import blue, green, many, noisy, put, red
+from lvad_ops.report.records import Report
+from lvad_ops.settings import GateSettings
+from tests.pictures import blue, encoded, green, many, noisy, put, red, scene
 from tests.pipelines import accepted
 
 
@@ -45,13 +50,18 @@ def test_a_remnant_fails_and_is_not_trained_on_until_it_is_accepted(
     assert audit(source).verdict.accepted
 
 
-def test_the_acceptance_of_a_loss_can_be_undone(audit, store, source):
-    audit(put(source, many("", red, 30)))
+@pytest.mark.parametrize("audits_between", [0, 1])
+def test_the_acceptance_of_a_loss_can_be_undone(audit, store, source, choose, audits_between):
+    whole = audit(put(source, many("", red, 30)))
     spoil(source, 20, "delete")
     accept(audit(source).stored, "ana")
+    for _ in range(audits_between):
+        audit(source)
 
     undo(store, "set", "ana")
 
+    assert choose().audit == whole.verdict.location
+    assert not AuditResult(last_audit(store, "set")).accepted
     assert not audit(source).verdict.accepted
     assert audit(source, max_lost_share=1).verdict.accepted
 
@@ -62,6 +72,45 @@ def test_small_losses_add_up(audit, source):
     passed = [spoil(source, 6, "delete") or audit(source).verdict.accepted for _ in range(3)]
 
     assert passed == [True, True, False]
+
+
+def test_a_class_that_is_gone_is_not_hidden_by_the_growth_of_another(audit, source):
+    audit(put(source, many("a/", red, 30) | many("b/", blue, 10)))
+    shutil.rmtree(source / "b")
+
+    (breach,) = audit(put(source, batch("a/new", red, 40, 100))).verdict.breaches
+
+    assert "Most of the accepted images of b are gone" in breach
+    assert audit(source, max_lost_share=1).verdict.accepted
+
+
+def test_flagged_copies_do_not_dilute_a_loss(audit, source):
+    burst = {f"stuck/{n}.png": scene(0).resize((64 + n, 64 + n)) for n in range(35)}
+    audit(put(source, {f"stuck/{n}-real.png": scene(1 + n) for n in range(20)} | burst))
+    for path in sorted(source.rglob("*-real.png"))[:9]:
+        path.unlink()
+
+    assert audit(source).summary.loss.large
+
+
+def test_a_replaced_folder_cannot_dwindle_away(audit, source):
+    passed = []
+    for night, size in enumerate([100, 36, 13]):
+        shutil.rmtree(source, ignore_errors=True)
+        passed.append(audit(put(source, batch("", red, size, 1000 * night))).verdict.accepted)
+
+    assert passed == [True, True, False]
+
+
+def test_accepting_unreadable_files_waives_those_files_alone(audit, source):
+    def day(number):
+        cut = {f"cut{n}.png": encoded(red(100 * number + n))[:200] for n in range(20)}
+        return audit(put(source, many("", red, 10) | cut))
+
+    accept(day(1).stored, "ana")
+
+    assert day(1).verdict.accepted
+    assert "Most of the source is unreadable" in day(2).verdict.breaches[0]
 
 
 def test_a_first_audit_of_mostly_missing_files_fails_with_a_small_report(audit, store, source):
@@ -166,10 +215,45 @@ def test_small_batches_add_up_and_none_of_them_gets_through(audit, store, source
     assert (after.verdict.accepted, after.summary.images) == (True, 40)
 
 
-def test_a_small_batch_that_is_all_there_is_fails(audit, source, tmp_path):
+@pytest.mark.parametrize("size", [2, 9])
+def test_a_small_batch_that_is_all_there_is_fails(audit, source, tmp_path, size):
     audit(put(source, many("", red, 60)))
 
-    assert audit(put(tmp_path / "tuesday", many("", blue, 9))).summary.drift.large
+    assert audit(put(tmp_path / "tuesday", many("", blue, size))).summary.drift.large
+
+
+def test_slight_drift_in_a_replaced_folder_does_not_move_the_baseline(audit, source):
+    audit(put(source, many("", red, 60)))
+    shutil.rmtree(source)
+    slight = audit(put(source, batch("", red, 42, 100) | many("odd", blue, 18)), max_drift=0.5)
+    shutil.rmtree(source)
+
+    after = audit(put(source, batch("", red, 60, 200)))
+
+    assert (slight.verdict.accepted, slight.summary.drift.creeping) == (True, True)
+    assert after.summary.drift.since == slight.summary.drift.since
+
+
+@pytest.mark.parametrize("accident", ["swapped", "merged"])
+def test_known_images_in_the_wrong_folders_are_drift(audit, source, accident):
+    first = many("a/", red, 30) | many("b/b", blue, 30)
+    audit(put(source, first))
+    shutil.rmtree(source)
+    put(source, many("a/b", blue, 30) | many("b/" if accident == "swapped" else "a/", red, 30))
+
+    assert "restore any files that were moved" in audit(source).verdict.drift
+    shutil.rmtree(source)
+    assert audit(put(source, first)).summary.clean == 60
+
+
+def test_moving_mislabelled_images_to_their_class_is_no_drift(audit, source):
+    audit(put(source, many("a/", red, 60) | many("b/", blue, 30) | batch("a/x", blue, 12, 100)))
+    for path in source.glob("a/x*"):
+        path.rename(source / "b" / path.name)
+
+    mended = audit(source)
+
+    assert (mended.verdict.accepted, mended.summary.clean) == (True, 102)
 
 
 def test_a_finding_outlasts_the_arrival_of_its_kind_even_where_drift_is_allowed(audit, source):
@@ -188,6 +272,24 @@ def test_a_finding_lapses_once_the_images_that_it_was_compared_with_are_gone(aud
     spoil(source, 40, "delete")
 
     assert not audit(source).flagged
+
+
+def test_a_finding_lapses_when_those_images_go_a_few_at_a_time(audit, source):
+    assert audit(put(source, many("", red, 40) | many("b", blue, 9))).summary.flagged == 9
+
+    for count in (16, 10, 6, 3, 2, 1, 1, 1):
+        spoil(source, count, "delete")
+        last = audit(source, max_lost_share=1)
+
+    assert (last.summary.images, last.flagged) == (9, set())
+
+
+def test_a_limit_that_unjudged_classes_might_exceed_is_an_error(audit, source):
+    put(source, many("a/", red, 40) | many("b/", blue, 4))
+
+    assert audit(source, max_issue_shares={"outlier": 0.1}).verdict.accepted
+    with pytest.raises(InputError, match="smaller classes hold 4 images"):
+        audit(source, max_issue_shares={"outlier": 0.05})
 
 
 @pytest.mark.parametrize(
@@ -246,6 +348,38 @@ class TestAccepting:
         assert not any(name.startswith("a/new") for name in clean_names(store, again))
         assert accepted(again.stored).summary.clean == 127
 
+    def test_an_undo_also_stops_what_got_in_because_of_the_batch(
+        self, audit, store, source, refused, choose
+    ):
+        accept(refused.stored, "ana")
+        between = audit(put(source, batch("a/later", blue, 12, 100)))
+        audit(source)
+
+        undo(store, "set", "ana")
+
+        assert sum(choose(label="a").roles.values()) == 65
+        cleared = gate(store, store.step(between.verdict.report, Report), GateSettings())
+        assert "relied on decision 1, which has been undone" in cleared.breaches[0]
+        review.decide(audit(source).stored, "remove", review.Choice(drifted=True), "ana")
+        assert audit(source).summary.clean == 115
+
+    def test_an_undo_holds_even_if_it_was_interrupted(self, store, refused, choose):
+        verdict = accept(refused.stored, "ana")
+
+        Decisions(store, "set").undo("ana")
+
+        assert sum(choose(label="a").roles.values()) == 65
+        assert not gate(store, store.step(verdict.report, Report), GateSettings()).accepted
+
+    def test_keeping_the_batch_can_be_undone_too(self, audit, store, source, refused):
+        review.decide(refused.stored, "keep", review.Choice(drifted=True), "ana")
+        assert audit(source).verdict.accepted
+
+        undo(store, "set", "ana")
+
+        assert not AuditResult(last_audit(store, "set")).accepted
+        assert audit(source).summary.drift.large
+
     def test_removing_the_batch_spares_other_classes_and_rules_out_accepting(
         self, audit, store, source, refused
     ):
@@ -275,3 +409,13 @@ def test_a_stray_image_in_an_accepted_new_class_stays_flagged(audit, store, sour
     refused = audit(put(source, many("b/", blue, 30) | {"b/x.png": noisy((220, 220, 30), 0)}))
 
     assert accepted(refused.stored).summary.drifted_issues == {"outlier": 1}
+
+
+def test_a_stray_image_that_was_never_judged_is_flagged_once_its_class_fills(audit, source):
+    stray = {"b/x.png": noisy((20, 160, 120), 0)}
+    audit(put(source, many("a/", red, 40)))
+    assert audit(put(source, many("b/", blue, 4) | stray)).verdict.accepted
+
+    accept(audit(put(source, batch("b/new", blue, 30, 100))).stored, "ana")
+
+    assert audit(source).having("outlier") == set(stray)

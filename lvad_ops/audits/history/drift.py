@@ -11,11 +11,15 @@ import pyarrow as pa
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.history import drift_samples
 from lvad_ops.audits.history.earlier_audits import EarlierAudit
+from lvad_ops.audits.history.loss import REPLACED_SHARE
 from lvad_ops.audits.summary import ClassDrift, Drift
 from lvad_ops.methods import drift
 from lvad_ops.methods.defaults import MEASURES, MIN_TO_JUDGE
 from lvad_ops.progress import Progress
 from lvad_ops.storage.tables import Relation, Workspace
+
+# A batch that is more times the size of the known images than this is the better standard.
+MOST_GROWTH = 3
 
 _NEW_IMAGES = pa.schema(
     {"path": "string", "novelty": "float64"}
@@ -60,6 +64,7 @@ def find_drift(
     """Test the readable files in `present`. The contents in `rejected` do not count as known."""
     if baseline is None:
         return DriftTest(None, db.from_rows(_NEW_IMAGES, []))
+    present = drift_samples.mark_moved(db, present, baseline.results)
     new = drift_samples.find_new_images(db, present, baseline.results)
     summary = Drift(
         since=baseline.run.started,
@@ -78,6 +83,8 @@ def find_drift(
     images = db.value("SELECT count(DISTINCT copy_group) FROM present", present=present)
     summary, drifted = _judge(summary, tested, images)
     if limit < 1:
+        is_slight = summary.detected and not summary.large
+        summary.creeping = is_slight and _are_replaced(db, known, summary)
         untested = "SELECT count(*) FROM grouped WHERE arrived AND untested"
         summary.untested = db.value(untested, grouped=grouped)
 
@@ -100,6 +107,15 @@ def find_drift(
     )
     test = DriftTest(summary, new_images)
     return test if summary.large or not previous else _with_refused_batch(db, test, new, previous)
+
+
+def _are_replaced(db: Workspace, known: Relation, summary: Drift) -> bool:
+    """Whether the known images are gone, and yet not too few to remain the standard."""
+    (counts,) = db.rows(
+        "SELECT known: count(*), present: count(*) FILTER (is_present) FROM known", known=known
+    )
+    is_replaced: bool = counts["present"] <= REPLACED_SHARE * counts["known"]
+    return is_replaced and summary.arrivals <= MOST_GROWTH * counts["known"]
 
 
 def _test_classes(
@@ -168,7 +184,7 @@ def _judge(summary: Drift, tested: list[_TestedClass], images: int) -> tuple[Dri
     overall = drift.combine([t.latest for t in tested])
     others = [t.latest for number, t in enumerate(tested) if number not in swamped]
     is_widespread = others and drift.is_large(drift.combine(others), limit, images)
-    if is_widespread or (not swamped and drift.is_large(overall, limit, images)):
+    if is_widespread or (not swamped and drift.is_large_overall(overall, limit, images)):
         drifted = set(range(len(tested)))
     else:
         drifted = swamped

@@ -10,6 +10,29 @@ from lvad_ops.storage.tables import Relation, Workspace
 MOST_KNOWN = 400
 
 
+def mark_moved(db: Workspace, present: Relation, baseline: Relation) -> Relation:
+    """`present` with the column `moved`: a known image that is now in another known class.
+
+    It is new to that class, which is how swapped folders and shuffled labels show. One that is
+    under a new class name has not moved, since classes get renamed and split on purpose.
+    """
+    return db.table(
+        """
+        WITH was AS (
+            SELECT content_id, labels: list(DISTINCT label) || list(DISTINCT source_label)
+            FROM baseline WHERE status = 'ok' GROUP BY content_id
+        )
+        SELECT present.*, moved: (
+            label IN (SELECT label FROM baseline WHERE status = 'ok')
+            AND label = source_label AND NOT list_has_any(labels, [label])
+        ) IS true
+        FROM present LEFT JOIN was USING (content_id)
+        """,
+        present=present,
+        baseline=baseline,
+    )
+
+
 def find_new_images(db: Workspace, present: Relation, baseline: Relation) -> Relation:
     """The rows of `present` that are to be tested, with the column `arrived`.
 
@@ -19,10 +42,10 @@ def find_new_images(db: Workspace, present: Relation, baseline: Relation) -> Rel
     """
     return db.table(
         """
-        WITH seen AS (
-            SELECT copy_group, again: bool_or(b.watched) IS true OR bool_or(withdrawn)
-            FROM present JOIN (FROM baseline WHERE status = 'ok') b USING (content_id)
-            GROUP BY copy_group
+        WITH was AS (SELECT DISTINCT content_id, watched FROM baseline WHERE status = 'ok'),
+        seen AS (
+            SELECT copy_group, again: bool_or(watched) IS true OR bool_or(withdrawn)
+            FROM present JOIN was USING (content_id) WHERE NOT moved GROUP BY copy_group
         )
         SELECT present.*, arrived: again IS NULL FROM present LEFT JOIN seen USING (copy_group)
         WHERE again IS NOT false AND NOT vouched
@@ -49,7 +72,7 @@ def find_known_images(
         ),
         now AS (
             SELECT DISTINCT ON (content_id) content_id, image_id, label, vouched FROM present
-            ORDER BY content_id, path
+            WHERE NOT moved ORDER BY content_id, path
         )
         SELECT DISTINCT ON (content_id) c.* EXCLUDE (error),
                suspect: flagged AND vouched IS NOT true, is_present: now.content_id IS NOT NULL,

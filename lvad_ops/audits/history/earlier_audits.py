@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from lvad_ops.audits.review.decisions import Decisions
+from lvad_ops.audits.review.waivers import undone_waiver
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import AUDIT_RESULTS, FOUND, Checks
 from lvad_ops.gates.records import Verdict
@@ -47,16 +50,32 @@ def find_previous(store: Store, name: str, before: Run | None = None) -> Checks 
 
 
 def find_baseline(store: Store, name: str, before: Run | None) -> Checks | None:
-    """The last accepted audit, but not one that caught the folder nearly empty unnoticed."""
-    for verdict in store.steps(name, "audit", Verdict, before=before):
-        if verdict.accepted or verdict.drift_acceptance:
-            checks = StoredAudit.judged_by(store, verdict).checks
-            if checks.summary.clean >= MIN_TO_JUDGE or verdict.drift_acceptance:
-                return checks
+    """The last accepted audit that can serve as a standard.
+
+    One that caught the folder nearly empty cannot, nor one whose drift was creeping.
+    """
+    for verdict, checks in _standing_verdicts(store, name, before):
+        drift = checks.summary.drift
+        is_sound = checks.summary.clean >= MIN_TO_JUDGE and not (drift and drift.creeping)
+        if verdict.drift_acceptance or (verdict.accepted and is_sound):
+            # After an undo, the search can reach an audit so old that its tables are deleted.
+            return checks if store.folder.exists(checks.results) else None
     return None
 
 
 def last_accepted(store: Store, name: str, before: Run | None = None) -> Verdict | None:
     """The verdict on the last audit that passed its gate, which retraining reads."""
-    verdicts = store.steps(name, "audit", Verdict, before=before)
-    return next((verdict for verdict in verdicts if verdict.accepted), None)
+    verdicts = _standing_verdicts(store, name, before)
+    return next((verdict for verdict, _ in verdicts if verdict.accepted), None)
+
+
+def _standing_verdicts(
+    store: Store, name: str, before: Run | None
+) -> Iterator[tuple[Verdict, Checks]]:
+    """The passes and acceptances that no undo has made void, newest first."""
+    history = Decisions(store, name).history()
+    for verdict in store.steps(name, "audit", Verdict, before=before):
+        if verdict.accepted or verdict.drift_acceptance:
+            checks = StoredAudit.judged_by(store, verdict).checks
+            if undone_waiver(checks, history) is None:
+                yield verdict, checks

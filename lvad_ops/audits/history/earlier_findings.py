@@ -9,6 +9,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
+import pyarrow as pa
+
 from lvad_ops.audits.history.drift import DriftTest
 from lvad_ops.audits.history.earlier_audits import EarlierAudit
 from lvad_ops.audits.records import Fit
@@ -29,11 +31,12 @@ class Criteria:
 
     def were_those_of(self, earlier: EarlierAudit) -> bool:
         """Whoever changes the features, the method or a limit asks for a fresh judgement."""
-        before = earlier.checks.criteria or {}
+        before = earlier.checks.criteria
+        # The first release recorded no criteria, and its findings had faults that are mended.
         return (
-            (earlier.fit.cache_key, earlier.scores.threshold)
-            == (self.fit.cache_key, self.threshold)
-            and earlier.fit.shaping in (None, self.fit.shaping)
+            before is not None
+            and (earlier.fit.cache_key, earlier.fit.shaping, earlier.scores.threshold)
+            == (self.fit.cache_key, self.fit.shaping, self.threshold)
             and all(before[name] == now for name, now in self.settings.items() if name in before)
         )
 
@@ -73,14 +76,19 @@ def _without_accusations(
 ) -> Relation:
     """Drop the findings that rest on a model which a drifted batch has shaped.
 
-    While the batch is refused, known images get no new finding. In a class that holds such a batch,
-    refused or accepted, an outlier must also be unlike the images that were accepted before.
+    While the batch is refused, images that were judged before get no new finding. In a class with
+    such a batch, refused or accepted, an outlier must also be unlike the images accepted before.
     """
+    before = baseline.checks.summary
+    judged = [] if "outlier" in before.unchecked else [c for c in before.classes if not c.too_small]
     return db.table(
         """
         WITH marked AS (FROM present LEFT JOIN new_images USING (path)),
         mixed AS (SELECT DISTINCT label, is_mixed: true FROM marked WHERE drifted OR accepted),
-        was AS (SELECT DISTINCT content_id, label FROM baseline WHERE status = 'ok')
+        was AS (
+            SELECT DISTINCT content_id, b.label FROM baseline b
+            SEMI JOIN judged j ON j.label IS NOT DISTINCT FROM b.label WHERE status = 'ok'
+        )
         SELECT f.* FROM found f JOIN marked m USING (path)
         LEFT JOIN mixed ON mixed.label IS NOT DISTINCT FROM m.label
         LEFT JOIN was ON was.content_id = m.content_id AND was.label IS NOT DISTINCT FROM m.label
@@ -94,6 +102,7 @@ def _without_accusations(
         present=present,
         new_images=test.new_images,
         baseline=baseline.results,
+        judged=db.from_rows(pa.schema({"label": "string"}), map(dict, judged)),
         is_swamped=bool(test.summary and test.summary.large),
         comparable=comparable,
         issues=issues,
@@ -110,31 +119,43 @@ def _with_findings_of(
 ) -> Relation:
     """Add the earlier audit's findings on the images that still have their content and class.
 
-    Unless `always` is set, a finding does lapse once most of the images that it was compared with
-    have left its class.
+    Unless `always` is set, a finding does lapse once the images that it was compared with have
+    left its class: most of them, or so many that they no longer outnumber the flagged ones.
     """
     return db.table(
         """
-        WITH pairs AS (
-            SELECT was.path AS old_path, was.label, was.flagged, present.path
-            FROM (FROM results WHERE status = 'ok') was LEFT JOIN present
-                ON was.content_id = present.content_id
-                AND was.label IS NOT DISTINCT FROM present.label
-        ),
-        lasting AS (
-            SELECT label FROM pairs WHERE NOT flagged GROUP BY label
-            HAVING 2 * count(DISTINCT old_path) FILTER (path IS NOT NULL) > count(DISTINCT old_path)
-        ),
-        carried AS (
-            SELECT DISTINCT ON (p.path, issue) f.* REPLACE (
-                p.path AS path, if(contains(reason, $marker), reason, reason || $note) AS reason
-            )
-            FROM found_before f JOIN pairs p ON old_path = f.path AND p.path IS NOT NULL
+        WITH earlier AS (
+            FROM found_before
+            JOIN (SELECT path, image_id, label FROM results WHERE status = 'ok') USING (path)
             -- A label finding with no suggestion is about a copy, and is made anew.
             WHERE issue IN $issues
               AND (issue <> 'label' OR suggested_label IN (SELECT label FROM present))
-              AND ($always OR EXISTS (FROM lasting l WHERE l.label IS NOT DISTINCT FROM p.label))
-            ORDER BY p.path, issue, old_path
+        ),
+        was AS (
+            SELECT image_id, label, is_peer: NOT bool_and(flagged),
+                   is_accused: bool_or(flagged AND list_has_any(issues, $issues))
+            FROM results WHERE status = 'ok' GROUP BY image_id, label
+        ),
+        classes AS (
+            SELECT was.label, peers: count(*) FILTER (is_peer),
+                   remaining: count(now.image_id) FILTER (is_peer),
+                   accused: count(now.image_id) FILTER (is_accused)
+            FROM was LEFT JOIN (SELECT DISTINCT image_id, label FROM present) now
+                ON was.image_id = now.image_id AND was.label IS NOT DISTINCT FROM now.label
+            GROUP BY was.label
+        ),
+        lasting AS (
+            SELECT DISTINCT ON (image_id, e.label, issue) e.*
+            FROM earlier e JOIN classes c ON c.label IS NOT DISTINCT FROM e.label
+            WHERE $always OR (2 * remaining > peers AND (remaining = peers OR remaining > accused))
+            ORDER BY image_id, e.label, issue, path
+        ),
+        carried AS (
+            SELECT f.* EXCLUDE (image_id, label) REPLACE (
+                p.path AS path, if(contains(reason, $marker), reason, reason || $note) AS reason
+            )
+            FROM lasting f JOIN present p
+                ON f.image_id = p.image_id AND f.label IS NOT DISTINCT FROM p.label
         )
         FROM found UNION ALL BY NAME FROM carried ANTI JOIN found USING (path, issue)
         """,

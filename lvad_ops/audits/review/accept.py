@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from lvad_ops.audits.review.apply_decisions import acceptance_of, decided_now, history_since
+from lvad_ops.audits.review.apply_decisions import decided_now, history_since
 from lvad_ops.audits.review.decisions import Decision, Decisions, Target
+from lvad_ops.audits.review.waivers import standing_of
 from lvad_ops.audits.steps.gate import judge, record_verdict
 from lvad_ops.audits.steps.report import report
 from lvad_ops.audits.steps.results import revise_results
@@ -34,7 +35,7 @@ def accept(audit: StoredAudit, by: str) -> Verdict:
         )
     if last_audit(store, run.name).run != run:
         raise InputError(f"{run.name} has been audited again since. Accept that audit instead.")
-    standing = acceptance_of(audit, history_since(audit))
+    standing = standing_of(audit, history_since(audit)).acceptance
     if standing is None or standing.decision is None:
         Decisions(store, run.name).accept(run.location, _batch(audit), by)
     elif verdict.drift_acceptance == standing:
@@ -45,11 +46,12 @@ def accept(audit: StoredAudit, by: str) -> Verdict:
 def undo(store: Store, name: str, by: str, number: int | None = None) -> Decision:
     """Take back the decision of that number, or else the last that stands. Returns it.
 
-    After an acceptance, the audit fails its gate again, and so does the latest that has its batch.
+    Undoing a waiver makes the audits since void, so that the latest fails its gate.
     """
     undone = Decisions(store, name).undo(by, number)
-    if undone.audit:
-        for run in dict.fromkeys([undone.audit, last_audit(store, name).run.location]):
+    if undone.is_waiver:
+        latest = last_audit(store, name).run.location
+        for run in dict.fromkeys([undone.audit or latest, latest]):
             checks, verdict = store.latest(run, Checks), store.latest(run, Verdict)
             # An audit whose files are pruned is too old to be anyone's baseline.
             with suppress(Pruned):

@@ -6,11 +6,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES, flag_copies
-from lvad_ops.audits.review.decisions import Decision, Decisions, standing_in
+from lvad_ops.audits.review.decisions import Decision, Decisions
 from lvad_ops.audits.review.file_decisions import decisions_by_file
+from lvad_ops.audits.review.waivers import standing_of
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import AUDIT_RESULTS, FOUND
-from lvad_ops.gates.records import Acceptance, Verdict
 from lvad_ops.scans.records import FILES
 from lvad_ops.storage.tables import Relation, Workspace
 
@@ -50,7 +50,7 @@ def decided_now(db: Workspace, stored: StoredAudit) -> Decided:
     """A stored audit's tables, by today's decisions."""
     history = history_since(stored)
     drift = stored.checks.summary.drift
-    refused = bool(drift and drift.fails_gate and not acceptance_of(stored, history))
+    refused = bool(drift and drift.fails_gate and not standing_of(stored, history).acceptance)
     return apply_decisions(db, load_undecided(db, stored), history, refused)
 
 
@@ -59,17 +59,6 @@ def history_since(stored: StoredAudit) -> list[Decision]:
     decisions = Decisions(stored.store, stored.run.name)
     decisions.count(at_least=stored.checks.decisions or stored.scan.decisions)
     return decisions.history()
-
-
-def acceptance_of(stored: StoredAudit, history: Sequence[Decision]) -> Acceptance | None:
-    """The acceptance of this audit's run that stands, if there is one."""
-    for decision in standing_in(history):
-        if decision.audit == stored.checks.run_location:
-            return Acceptance(by=decision.by, at=decision.at, decision=decision.number)
-    # The first release kept an acceptance in the verdict alone.
-    verdict = stored.store.latest(stored.checks.run_location, Verdict)
-    recorded = verdict.drift_acceptance if verdict else None
-    return recorded if recorded and recorded.decision is None else None
 
 
 def load_undecided(db: Workspace, stored: StoredAudit) -> Undecided:

@@ -44,7 +44,9 @@ def decide(
         audit = decided_now(db, stored)
         chosen = _choose(db, audit, choice, action, shown(stored.scan.source))
         targets = _targets(db, audit, chosen, action)
-    return Decisions(stored.store, stored.run.name).add(action, targets, by, label)
+        is_refused = db.value("SELECT bool_or(drifted AND held_back) FROM chosen", chosen=chosen)
+    decisions = Decisions(stored.store, stored.run.name)
+    return decisions.add(action, targets, by, label, keeps_drifted=action == "keep" and is_refused)
 
 
 def spellings(path: str, source: str) -> list[str]:
@@ -123,16 +125,22 @@ def _choose(db: Workspace, audit: Decided, choice: Choice, action: Action, sourc
 def _targets(db: Workspace, audit: Decided, chosen: Relation, action: Action) -> list[Target]:
     rows = db.rows(
         """
+        WITH others AS (
+            SELECT content_id, path, is_removed: status = 'skipped' AND $is_removal
+            FROM results ANTI JOIN chosen USING (path) SEMI JOIN chosen USING (content_id)
+        ),
+        twins AS (
+            SELECT content_id, staying: list(path ORDER BY path) FILTER (NOT is_removed),
+                   removed_before: list(path ORDER BY path) FILTER (is_removed)
+            FROM others GROUP BY content_id
+        ),
+        firsts AS (SELECT content_id, path: min(path) FROM chosen GROUP BY content_id)
         SELECT path, content_id, source_label, issues: coalesce(f.issues, []),
-               staying: coalesce(staying, [])
+               staying: coalesce(staying, []), removed_before: coalesce(removed_before, [])
         FROM chosen
         LEFT JOIN (SELECT path, list(issue ORDER BY issue) AS issues FROM found GROUP BY path) f
             USING (path)
-        LEFT JOIN (
-            SELECT content_id, list(path ORDER BY path) AS staying
-            FROM results ANTI JOIN chosen USING (path) SEMI JOIN chosen USING (content_id)
-            WHERE status <> 'skipped' OR NOT $is_removal GROUP BY content_id
-        ) USING (content_id)
+        LEFT JOIN (FROM firsts JOIN twins USING (content_id)) USING (content_id, path)
         ORDER BY path
         """,
         chosen=chosen,

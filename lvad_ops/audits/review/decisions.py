@@ -35,8 +35,10 @@ class Target(BaseModel):
     path: str
     issues: tuple[str, ...] = ()
     source_label: str | None = None
-    # The files with the same bytes that were not chosen.
+    # The files with the same bytes that were not chosen, and those that were already removed.
+    # Only the first target of each content lists them.
     staying: tuple[str, ...] = ()
+    removed_before: tuple[str, ...] = ()
 
 
 class Decision(Record):
@@ -49,6 +51,15 @@ class Decision(Record):
     undoes: int | None = None
     # For an acceptance: the run whose gate it waives.
     audit: str | None = None
+    # Whether it keeps images of a batch that the gate had refused.
+    keeps_drifted: bool = False
+    # The first release kept and relabelled all files with the same bytes.
+    per_file: bool = False
+
+    @property
+    def is_waiver(self) -> bool:
+        """Whether it lets later audits pass that would otherwise have failed."""
+        return self.action == "accept" or self.keeps_drifted
 
 
 _PACK = TypeAdapter(list[Decision])
@@ -96,14 +107,26 @@ class Decisions:
         return self._append(action="accept", audit=audit, targets=targets, by=by)
 
     def add(
-        self, action: Action, targets: list[Target], by: str, label: str | None = None
+        self,
+        action: Action,
+        targets: list[Target],
+        by: str,
+        label: str | None = None,
+        keeps_drifted: bool = False,
     ) -> Decision:
         label = unicodedata.normalize("NFC", (label or "").strip()) or None
         if (action == "relabel") != (label is not None):
             raise InputError("Relabelling needs a label, and nothing else takes one.")
         if not targets:
             raise InputError("None of these files could be read, so there is nothing to decide on.")
-        return self._append(action=action, targets=targets, by=by, label=label)
+        return self._append(
+            action=action,
+            targets=targets,
+            by=by,
+            label=label,
+            keeps_drifted=keeps_drifted,
+            per_file=True,
+        )
 
     def undo(self, by: str, number: int | None = None) -> Decision:
         """The decision of that number, or else the last that stands. Returns it."""

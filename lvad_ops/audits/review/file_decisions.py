@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from difflib import SequenceMatcher
+from posixpath import basename, dirname
 
 import pyarrow as pa
 
@@ -65,7 +65,9 @@ class DecisionIndex:
     def files_seen(self, content_id: str) -> IdenticalFiles:
         """Every file that decisions have seen with this content, and the chosen ones' labels."""
         targets = [t for _, chosen in self._by_content.get(content_id, []) for t in chosen]
-        others = dict.fromkeys(path for target in targets for path in target.staying)
+        others = dict.fromkeys(
+            path for target in targets for path in (*target.staying, *target.removed_before)
+        )
         return others | {target.path: target.source_label for target in targets}
 
     def rejected_contents(self) -> Iterator[str]:
@@ -80,9 +82,9 @@ class DecisionIndex:
         states = {path: FileDecision() for path in files}
         picture_is_removed = False
         for decision, targets in self._by_content.get(content_id, []):
-            removes_picture = decision.action == "remove" and not targets[0].staying
+            removes_picture = decision.action == "remove" and _leaves_no_file(targets[0], states)
             picture_is_removed |= removes_picture
-            for_all = removes_picture or decision.action == "accept"
+            for_all = removes_picture or not (decision.per_file or decision.action == "remove")
             chosen = dict.fromkeys(files, targets[0]) if for_all else _chosen(targets, files)
             classes = {files[path] for path in chosen} or {t.source_label for t in targets}
             for path, state in states.items():
@@ -128,21 +130,40 @@ def _contents(db: Workspace, content_ids: Iterable[str]) -> Relation:
     return db.from_rows(pa.schema({"content_id": "string"}), rows)
 
 
+def _leaves_no_file(removal: Target, states: Mapping[str, FileDecision]) -> bool:
+    """Whether a removal took the last file. It did not if an earlier one has been undone since."""
+    earlier = [states[path] for path in removal.removed_before if path in states]
+    return not removal.staying and all(state.removal for state in earlier)
+
+
 def _chosen(targets: list[Target], files: IdenticalFiles) -> dict[str, Target]:
     """The files that one decision chose, by the paths that they have now.
 
     A path that the decision did not see is a renamed file if one that it saw is gone. In doubt, it
     counts as one that was not chosen.
     """
-    chosen = {target.path: target for target in targets if target.path in files}
-    not_chosen = set(targets[0].staying)
-    unseen = sorted(files.keys() - chosen.keys() - not_chosen)
-    renamed = max(0, len(unseen) - len(not_chosen - files.keys()))
-    for target in [target for target in targets if target.path not in files][:renamed]:
-        path = max(unseen, key=lambda path: SequenceMatcher(None, path, target.path).ratio())
-        unseen.remove(path)
-        chosen[path] = target
-    return chosen
+    by_path = {target.path: target for target in targets}
+    seen = {*by_path, *targets[0].staying, *targets[0].removed_before}
+    gone = sorted(seen - files.keys(), key=lambda path: (path in by_path, path))
+    paths = _pair_renamed(gone, sorted(files.keys() - seen)) | {
+        path: path for path in files.keys() & seen
+    }
+    return {paths[path]: target for path, target in by_path.items() if path in paths}
+
+
+def _pair_renamed(gone: list[str], unseen: list[str]) -> dict[str, str]:
+    """The new path of each of `gone`: one of its name, else one in its folder, else any."""
+    pairs: dict[str, str] = {}
+    for key in (basename, dirname, lambda _path: ""):
+        taken = set(pairs.values())
+        free: dict[str, deque[str]] = defaultdict(deque)
+        for path in unseen:
+            if path not in taken:
+                free[key(path)].append(path)
+        for path in gone:
+            if path not in pairs and free[key(path)]:
+                pairs[path] = free[key(path)].popleft()
+    return pairs
 
 
 def _apply(decision: Decision, target: Target, state: FileDecision, undone: bool) -> None:

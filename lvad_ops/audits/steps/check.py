@@ -55,7 +55,7 @@ def check(
         )
         output = run_checks(db, view, checks)
 
-        present = _present(db, scored, images, decisions_by_file(db, files, history))
+        present = _present(db, scored, files, images, decisions_by_file(db, files, history))
         rejected = rejected_contents(db, history)
         test = find_drift(db, features, present, rejected, baseline, previous, settings.max_drift)
         comparison = changes.compare(db, files, previous)
@@ -77,7 +77,7 @@ def check(
             drift=test.summary,
             loss=baseline
             and loss.find_loss(db, scan, present, rejected, baseline, settings.max_lost_share),
-            waived_unreadable=loss.waived_unreadable(scores.counts.unreadable, baseline),
+            waived_unreadable=loss.count_waived_unreadable(db, scan, scored, baseline),
             previous_source=shown(baseline.scan.given) if baseline and other_source else None,
             unchecked=output.unchecked | dict.fromkeys(settings.ignore, "it is ignored"),
             titles=titles_of(checks.values()),
@@ -99,17 +99,22 @@ def check(
         return write_results(db, StoredAudit(store, draft), audit, comparison, history)
 
 
-def _present(db: Workspace, scored: Relation, images: Relation, decided: Relation) -> Relation:
+def _present(
+    db: Workspace, scored: Relation, files: Relation, images: Relation, decided: Relation
+) -> Relation:
     """The readable files that no reviewer has removed, with their places in the feature cache."""
     return db.table(
         f"""
-        SELECT path, content_id, label, image_id, copy_group, part, "row", {", ".join(MEASURES)},
+        SELECT path, content_id, label, source_label, image_id, copy_group, part, "row",
+               {", ".join(MEASURES)},
                accepted: d.accepted IS true, withdrawn: d.withdrawn IS true,
                vouched: (d.cleared OR (d.accepted AND NOT d.withdrawn)) IS true
-        FROM scored JOIN images USING (image_id) LEFT JOIN decided d USING (path)
+        FROM scored JOIN images USING (image_id)
+        JOIN (SELECT path, source_label FROM files) USING (path) LEFT JOIN decided d USING (path)
         WHERE status = 'ok' AND removal IS NULL
         """,
         scored=scored,
+        files=files,
         images=images,
         decided=decided,
     )

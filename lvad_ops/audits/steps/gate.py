@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from lvad_ops.audits import gate_wording
 from lvad_ops.audits.history.earlier_audits import last_accepted
+from lvad_ops.audits.review.apply_decisions import history_since
+from lvad_ops.audits.review.waivers import undone_waiver
 from lvad_ops.audits.steps.results import current_checks
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import Checks, Summary
 from lvad_ops.errors import InputError
 from lvad_ops.gates import limits as rules
 from lvad_ops.gates.records import Judgement, Verdict
+from lvad_ops.methods.defaults import MIN_TO_JUDGE
+from lvad_ops.phrases import count
 from lvad_ops.report.latest import publish_latest
 from lvad_ops.report.records import Report
 from lvad_ops.settings import GateSettings
@@ -27,7 +31,11 @@ def gate(store: Store, report: Report, limits: GateSettings, task: str | None = 
         report, checks = latest, revised
     if unchecked := unchecked_limits(checks.summary, limits):
         raise InputError(" ".join(unchecked))
-    judgement = judge(checks.summary, limits, store.run_of(report).name)
+    audit = StoredAudit(store, checks)
+    summary = checks.summary
+    if undone := undone_waiver(checks, history_since(audit)):
+        summary = summary.model_copy(update={"acceptance": None, "undone_waiver": undone})
+    judgement = judge(summary, limits, audit.run.name)
     return record_verdict(store, report, judgement, task)
 
 
@@ -38,9 +46,12 @@ def judge(summary: Summary, limits: GateSettings, name: str) -> Judgement:
         losses.append(gate_wording.loss(summary.loss))
     if losses:
         losses[-1] += f" {gate_wording.loss_remedy(name)}"
+    drift = gate_wording.refused_drift(summary, name)
+    if summary.undone_waiver and not (losses or drift):
+        drift = gate_wording.undone_waiver(summary.undone_waiver, name)
     waivable = {
         "losses": losses,
-        "drift": gate_wording.refused_drift(summary, name),
+        "drift": drift,
         "drift_acceptance": summary.acceptance,
     }
     return rules.apply_limits(summary, limits).model_copy(update=waivable)
@@ -50,13 +61,30 @@ def unchecked_limits(summary: Summary, limits: GateSettings) -> list[str]:
     """A sentence for each limit on something that could not be looked for."""
     unknown = limits.max_issue_shares.keys() - summary.titles.keys()
     reasons = summary.unchecked | dict.fromkeys(unknown, "no check of this audit raises it")
-    sentences = rules.unchecked_limits(limits, reasons)
+    sentences = rules.unchecked_limits(
+        limits, _left_open_by_small_classes(summary, limits) | reasons
+    )
     nothing_is_judged = all(group.too_small for group in summary.classes) and "outlier" in reasons
     if limits.max_flagged_share is not None and nothing_is_judged:
         sentences.append(
             f"The limit on flagged images cannot be checked, because {reasons['outlier']}."
         )
     return sentences
+
+
+def _left_open_by_small_classes(summary: Summary, limits: GateSettings) -> dict[str, str]:
+    """The issues whose limits the images that could not be judged might or might not exceed."""
+    unjudged = sum(group.images for group in summary.classes if group.too_small)
+    reason = (
+        f"a class needs {MIN_TO_JUDGE} distinct images to be judged, and smaller classes hold "
+        f"{count(unjudged, 'image')}"
+    )
+    return {
+        issue: reason
+        for issue, limit in limits.max_issue_shares.items()
+        if issue in ("outlier", "label")
+        and 0 <= limit * summary.images - summary.issues.get(issue, 0) < unjudged
+    }
 
 
 def record_verdict(

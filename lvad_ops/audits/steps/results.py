@@ -11,13 +11,13 @@ from lvad_ops.audits.history.earlier_audits import EarlierAudit
 from lvad_ops.audits.records import Fit
 from lvad_ops.audits.review.apply_decisions import (
     Undecided,
-    acceptance_of,
     apply_decisions,
     history_since,
     load_undecided,
 )
 from lvad_ops.audits.review.decisions import Decision
 from lvad_ops.audits.review.exports import count_clean, write_exports
+from lvad_ops.audits.review.waivers import standing_of
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import AUDIT_RESULTS, CHANGES, FOUND, Checks, ClassSummary
 from lvad_ops.gates.limits import count_results
@@ -36,7 +36,8 @@ def write_results(
 ) -> Checks:
     """Commit the checks of `draft`, with the parts of their summary that depend on decisions."""
     Progress("Writing the results")
-    acceptance, drift = acceptance_of(draft, history), draft.checks.summary.drift
+    acceptance, undone = standing_of(draft, history)
+    drift = draft.checks.summary.drift
     is_refused = bool(drift and drift.fails_gate and not acceptance)
     decided = apply_decisions(db, audit, history, is_refused)
     if drift and decided.withdrawn and not drift.large:
@@ -51,6 +52,7 @@ def write_results(
         "changes": counts_of_changes,
         "drift": drift,
         "acceptance": acceptance,
+        "undone_waiver": undone,
     }
     step = draft.checks.model_copy(
         update={
