@@ -68,13 +68,14 @@ def audit_embeddings(
     """Run every check that needs no pixels on embeddings of your own."""
     given = GivenEmbeddings.of(X, labels, splits, paths)
     settings = AuditSettings.model_validate(settings or {})
+    chosen_name = "embeddings" if name is None else check_name(name)
     if name is None:
         scratch = tempfile.mkdtemp(prefix="lvad-ops-")
         store = Store(Folder.at(scratch))
         weakref.finalize(store, shutil.rmtree, scratch, ignore_errors=True)
     else:
         store = Home.prepare(home).store
-    done = audits.run_audit_of_embeddings(store, given, check_name(name or "embeddings"), settings)
+    done = audits.run_audit_of_embeddings(store, given, chosen_name, settings)
     if name is not None:
         _prune(store)
     return AuditResult(done, given.original_labels)

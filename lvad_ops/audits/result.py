@@ -5,8 +5,9 @@ from __future__ import annotations
 import getpass
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +18,7 @@ from lvad_ops import phrases
 from lvad_ops.audits import embeddings, gate_wording, wording
 from lvad_ops.audits.review import accept, decide, exports
 from lvad_ops.audits.review.decisions import Action, Decision
+from lvad_ops.audits.steps.given_embeddings import as_float32, as_text
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import AUDIT_RESULTS, FINDINGS, Summary
 from lvad_ops.errors import InputError, UnreadableImage
@@ -174,9 +176,10 @@ class AuditResult(Result):
             Choose only the images that are new since the last accepted audit, or only those of the
             batch that was refused for drift.
         """
-        choice = decide.Choice(tuple(map(str, paths)), issue, arrived, drifted)
-        text = None if label is None else str(label)
-        return decide.decide(self._audit, action, choice, getpass.getuser(), text)
+        if action not in get_args(Action):
+            raise InputError(f"The action must be keep, remove or relabel, not {action!r}.")
+        choice = decide.Choice(tuple(map(self._path_of, paths)), issue, arrived, drifted)
+        return decide.decide(self._audit, action, choice, getpass.getuser(), as_text(label))
 
     def accept(self) -> AuditResult:
         """Waive the drift or the loss that failed the gate, and return the revised result."""
@@ -208,30 +211,37 @@ class AuditResult(Result):
                 frame[name] = np.array([self._original_labels.get(x, x) for x in labels], object)
         return frame
 
+    def _path_of(self, image: str | os.PathLike[str] | int) -> str:
+        """A number stands for that row of the results."""
+        if not isinstance(image, int | np.integer):
+            return str(image)
+        if not -len(self._results) <= image < len(self._results):
+            raise InputError(f"The results have no row {image}.")
+        return str(self._results["path"][int(image)].as_py())
+
     def _row_of(self, image: AnyImage | int) -> int | None:
         """The number among the readable rows of the file that `image` names, if it names one."""
-        if isinstance(image, int | np.integer):
-            if not -len(self._results) <= image < len(self._results):
-                raise InputError(f"The results have no row {image}.")
-            image = self._results["path"][int(image)].as_py()
-        if not isinstance(image, str | os.PathLike):
+        if not isinstance(image, str | os.PathLike | int | np.integer):
             return None
-        for path in decide.spellings(os.fspath(image), shown(self._audit.scan.source)):
+        for path in decide.spellings(self._path_of(image), shown(self._audit.scan.source)):
             if (row := pc.index(self._readable["path"], path).as_py()) >= 0:
                 return int(row)
+            if (row := pc.index(self._results["path"], path).as_py()) >= 0:
+                raise InputError(f"{path} has no embedding: {self._results['reason'][row]}.")
         return None
 
     def _embed(self, image: Any) -> NDArray[np.float32]:
         if not self._audit.scan.has_pixels:
             (first,) = next(embeddings.embeddings_of(self._audit, self._readable["image_id"][:1]))
-            if np.shape(image) != first.shape:
-                raise InputError(
-                    f"Give a row's number or path, or a vector of length {len(first)}."
-                )
-            return np.asarray(image, np.float32)
+            with suppress(TypeError, ValueError):
+                if (vector := as_float32(image)).shape == first.shape and np.isfinite(vector).all():
+                    return vector
+            raise InputError(
+                f"Give a row's number or path, or a vector of {len(first)} finite numbers."
+            )
         try:
             return embeddings.embed(self._audit, file_bytes(image))
-        except FileNotFoundError:
+        except (FileNotFoundError, IsADirectoryError, NotADirectoryError):
             raise InputError(f"{image} is neither an image of the audit nor a file.") from None
         except UnreadableImage as error:
             raise InputError(f"The image cannot be read: {error}.") from None

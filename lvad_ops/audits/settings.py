@@ -28,13 +28,18 @@ class _CheckSettings(Settings):
         """A list may hold import paths, subclasses of `Check`, and instances of those."""
         if isinstance(given, Mapping):
             return given
-        named = {}
+        named: dict[Any, dict[str, Any]] = {}
         for check in given if isinstance(given, list | tuple) else [given]:
             if isinstance(check, Check):
+                name = registry.name_of(type(check))
                 options = check.model_dump(mode="json", exclude_unset=True)
-                named[registry.name_of(type(check))] = options
             else:
-                named[registry.name_of(check) if isinstance(check, type) else check] = {}
+                name, options = registry.name_of(check) if isinstance(check, type) else check, {}
+            if not isinstance(name, str):
+                raise ValueError(f"{check!r} is neither a check nor the import path of one")
+            if name in named:
+                raise ValueError(f"{name} is given more than once")
+            named[name] = options
         return named
 
     @field_validator("checks")

@@ -66,7 +66,10 @@ def train_on_files(good: Iterable[Location], settings: RetrainSettings) -> bytes
     """Audit these files and train on them, in a store that is then deleted. Returns the model."""
     if isinstance(good, str | Path):
         raise InputError("Give the files, such as Path(folder).glob('*.png'), and not one path.")
-    paths, name = [Path(path).expanduser().resolve(strict=True) for path in good], "detector"
+    paths, name = [Path(path).expanduser().resolve() for path in good], "detector"
+    for path in paths:
+        if not path.is_file():
+            raise InputError(f"{path} is not a file.")
     if len(paths) < MIN_IMAGES:
         raise InputError(f"Training needs {MIN_IMAGES} distinct images, not {len(paths)}.")
     with tempfile.TemporaryDirectory(prefix="lvad-ops-") as scratch:

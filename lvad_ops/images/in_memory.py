@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import io
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image
+from PIL import ExifTags, Image
 
 from lvad_ops.errors import InputError
+from lvad_ops.images.opening import orientation_of
 
 # A file's path or its bytes, a PIL image, or an array of shape (height, width[, channels]).
 AnyImage = str | os.PathLike[str] | bytes | Image.Image | NDArray[Any]
 
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+_TIFF_MODES = ("CMYK", "I", "I;16B", "I;16L", "F")
 _SAMPLE_TYPES = ("uint8", "uint16", "float32", "float64")
 
 
@@ -24,7 +27,7 @@ def is_one_image(value: object) -> bool:
     """False for a batch of images, such as a list or an array of four dimensions."""
     if isinstance(value, np.ndarray):
         return value.ndim != 4
-    return isinstance(value, str | os.PathLike | bytes | Image.Image)
+    return isinstance(value, str | bytes) or not isinstance(value, Iterable)
 
 
 def file_bytes(image: AnyImage) -> bytes:
@@ -35,13 +38,23 @@ def file_bytes(image: AnyImage) -> bytes:
         return Path(image).expanduser().read_bytes()
     file = io.BytesIO()
     if isinstance(image, Image.Image):
-        kind = "PNG" if image.mode in _PNG_MODES else "TIFF"
-        image.save(file, kind, compress_level=0, exif=image.getexif())
+        _write_pillow_image(file, image)
     elif isinstance(image, np.ndarray):
         _write_array(file, image)
     else:
         raise InputError(f"Expected a path, bytes, a PIL image or an array, not {type(image)}.")
     return file.getvalue()
+
+
+def _write_pillow_image(file: io.BytesIO, image: Image.Image) -> None:
+    # Loading a TIFF turns it upright and drops its tag, so the tag is read only afterwards.
+    image.load()
+    exif = Image.Exif()
+    # The other tags of an opened TIFF describe its own file, and not the one that is written here.
+    exif[ExifTags.Base.Orientation] = orientation_of(image)
+    if image.mode not in (*_PNG_MODES, *_TIFF_MODES):
+        image = image.convert("RGBA" if image.has_transparency_data else "RGB")
+    image.save(file, "PNG" if image.mode in _PNG_MODES else "TIFF", compress_level=0, exif=exif)
 
 
 def _write_array(file: io.BytesIO, array: NDArray[Any]) -> None:

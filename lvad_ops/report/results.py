@@ -59,9 +59,14 @@ class Result(ABC):
     def to_pandas(self) -> pd.DataFrame:
         """A table with a row for each image."""
 
-    def __repr__(self) -> str:
+    def describe(self) -> str:
+        """The summary that the command prints, without the reasons why a gate failed."""
         rows = (f"  {heading:<12}{text}" for heading, text in self._rows().items() if text)
         return "\n".join([self._headline(), *rows])
+
+    def __repr__(self) -> str:
+        failure = [f"The gate failed. {' '.join(self.breaches)}"] if self.breaches else []
+        return "\n".join([self.describe(), *failure])
 
     def _repr_html_(self) -> str:
         rows = {heading: text for heading, text in self._rows().items() if text}

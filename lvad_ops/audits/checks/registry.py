@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pkgutil
 import re
+import traceback
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -43,6 +44,8 @@ def load_checks(options: CheckOptions) -> dict[str, Check]:
 
 
 def load_check(name: str, options: CheckOptions) -> Check:
+    if "<locals>" in name:
+        raise InputError(f"The check {name} must be defined at the top level of its module.")
     try:
         kind = pkgutil.resolve_name(BUILT_IN.get(name, name))
     except (ImportError, AttributeError, ValueError) as error:
@@ -51,8 +54,18 @@ def load_check(name: str, options: CheckOptions) -> Check:
             "my_checks.TooSmall, whose module is installed or on PYTHONPATH, or one of the "
             f"built-in checks: {', '.join(BUILT_IN)}."
         ) from error
-    if not (isinstance(kind, type) and issubclass(kind, Check) and getattr(kind, "issues", None)):
-        raise InputError(f"{name} must be a subclass of lvad_ops.Check that names its `issues`.")
+    except Exception as error:
+        # Importing runs the user's module, which may fail in any way.
+        failure = InputError(f"Importing the check {name} failed with {type(error).__name__}.")
+        failure.add_note(traceback.format_exc())
+        raise failure from error
+    if not (isinstance(kind, type) and issubclass(kind, Check)):
+        raise InputError(f"{name} must be a subclass of lvad_ops.Check.")
+    if not (isinstance(issues := getattr(kind, "issues", None), Mapping) and issues):
+        raise InputError(
+            f"The check {name} must set `issues` to a dict of names and titles, with no type "
+            'annotation, such as issues = {"too_small": "Too small"}.'
+        )
     if kind.__abstractmethods__:
         raise InputError(f"The check {name} must define the method `find`.")
     try:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import traceback
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from lvad_ops.audits.checks.base import Check, Finding
-from lvad_ops.audits.checks.view import AuditView
+from lvad_ops.audits.checks.view import AuditView, NoPixels
 from lvad_ops.audits.summary import AUDIT_RESULTS, FOUND
 from lvad_ops.errors import InputError, LvadOpsError
 from lvad_ops.progress import Progress
@@ -40,11 +41,13 @@ def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> 
             unchecked.update(dict.fromkeys(check.issues, "embeddings have no pixels"))
             return
         unchecked.update(check.unchecked(audit))
-        for item in check.find(audit):
+        if not isinstance(items := check.find(audit), Iterable):
+            raise InputError(f"The check {name} must yield its findings, but returned {items!r}.")
+        for item in items:
             if isinstance(item, pa.RecordBatch) and item.schema.names[-1] in _COLUMNS:
                 columns[item.schema.names[-1]].append(item)
             elif isinstance(item, Finding) and item.issue in check.issues:
-                yield vars(item)
+                yield _as_row(item, name)
             else:
                 raise InputError(
                     f"The check {name} must yield a Finding with one of its issues "
@@ -55,6 +58,10 @@ def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> 
     for name, check in checks.items():
         try:
             own = db.from_rows(FOUND, findings(name, check))
+        except NoPixels as error:
+            raise InputError(
+                f"The check {name} reads files, so it must leave `needs_pixels` true."
+            ) from error
         except (LvadOpsError, MemoryError):
             raise
         except Exception as error:
@@ -76,6 +83,22 @@ def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> 
     }
     joined = db.table("FROM " + " NATURAL FULL JOIN ".join(tables), **tables)
     return CheckOutput(found, joined, unchecked)
+
+
+def _as_row(finding: Finding, name: str) -> Row:
+    """A finding with a gap in it would reach reviewers unexplained, or could not be sorted."""
+
+    def invalid(field: str, kind: str) -> InputError:
+        value = getattr(finding, field)
+        return InputError(f"The check {name} gave {value!r} as a `{field}`, which must be {kind}.")
+
+    for field in ("path", "reason"):
+        if not isinstance(getattr(finding, field), str):
+            raise invalid(field, "text")
+    if not (hasattr(finding.strength, "__float__") and math.isfinite(finding.strength)):
+        raise invalid("strength", "a finite number")
+    label = None if finding.suggested_label is None else str(finding.suggested_label)
+    return {**vars(finding), "strength": float(finding.strength), "suggested_label": label}
 
 
 def _refuse_unknown_paths(audit: AuditView, found: Relation, name: str) -> None:

@@ -17,6 +17,7 @@ from PIL import Image
 
 from lvad_ops.audits.class_index import ClassIndex, ClassSpan
 from lvad_ops.audits.features import FeatureCache, GatheredVectors
+from lvad_ops.errors import InputError
 from lvad_ops.images.decode import decode
 from lvad_ops.methods.defaults import MEASURES
 from lvad_ops.sources.reading import read_image
@@ -24,6 +25,10 @@ from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.tables import Relation, Row, Workspace
 
 _EMBEDDINGS_AT_ONCE = 4096
+
+
+class NoPixels(InputError):
+    """A check asked for a file in an audit of embeddings."""
 
 
 @dataclass(frozen=True)
@@ -140,5 +145,6 @@ class AuditView:
 
     @cached_property
     def _source(self) -> Folder:
-        assert self._open_source, "A check that reads files must leave `needs_pixels` true."
+        if self._open_source is None:
+            raise NoPixels("An audit of embeddings has no files to read.")
         return self._open_source()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -48,7 +48,7 @@ class GivenEmbeddings:
         paths: Iterable[Any] | None,
     ) -> Self:
         try:
-            vectors = np.ascontiguousarray(X, dtype=np.float32)
+            vectors = as_float32(X)
         except (TypeError, ValueError) as error:
             raise InputError(f"X must be an array of numbers: {error}") from None
         if vectors.ndim != 2 or not len(vectors) or vectors.shape[1] < 2:
@@ -57,8 +57,9 @@ class GivenEmbeddings:
             raise InputError(f"Row {broken[0]} of X is not finite; {len(broken):,} rows are not.")
         count = len(vectors)
         given_labels = _column(labels, "labels", count)
+        given_splits = map(as_text, _column(splits, "splits", count))
         names = [
-            _text(path)
+            as_text(path)
             for path in _column(range(count) if paths is None else paths, "paths", count)
         ]
         if None in names or len(set(names)) < count:
@@ -66,9 +67,10 @@ class GivenEmbeddings:
         return cls(
             vectors=vectors,
             paths=[str(name) for name in names],
-            labels=[_text(label) for label in given_labels],
-            splits=[_text(split) for split in _column(splits, "splits", count)],
-            original_labels={text: label for label in given_labels if (text := _text(label))},
+            labels=[as_text(label) for label in given_labels],
+            # As in a manifest, "Train" and "train" are one split.
+            splits=[split and split.lower() for split in given_splits],
+            original_labels={text: label for label in given_labels if (text := as_text(label))},
         )
 
 
@@ -128,16 +130,37 @@ def _scan(store: Store, run: Run, given: GivenEmbeddings, content_ids: list[str]
 def _column(values: Iterable[Any] | None, name: str, count: int) -> list[Any]:
     if values is None:
         return [None] * count
-    # Tensors and NumPy arrays give Python's own numbers this way.
-    listed = values.tolist() if hasattr(values, "tolist") else list(values)
-    if (
-        isinstance(values, str)
-        or len(listed) != count
-        or any(map(pd.api.types.is_list_like, listed))
-    ):
+    plain = _plain(values)
+    # A set has no order, and a mapping would give its keys.
+    is_column = isinstance(plain, Iterable) and not isinstance(plain, str | bytes | Set | Mapping)
+    listed = [_plain(value) for value in plain] if is_column else []
+    if len(listed) != count or any(map(pd.api.types.is_list_like, listed)):
         raise InputError(f"`{name}` must have one value for each of the {count:,} rows of X.")
-    return list(listed)
+    return listed
 
 
-def _text(value: Any) -> str | None:
+def _plain(value: Any) -> Any:
+    """Python's own numbers and lists, in place of those of NumPy, pandas or torch."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_text(value: Any) -> str | None:
+    """How a label, a split or a path is stored. A missing or empty one is None."""
+    value = _plain(value)
+    # One NaN turns a pandas column of integers into floats, which must not rename its classes.
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     return None if pd.isna(value) else str(value) or None
+
+
+def as_float32(values: Any) -> NDArray[np.float32]:
+    """Real numbers as an array. Those too large for float32 become infinite."""
+    # NumPy cannot read a tensor that has gradients, is on a GPU, or holds bfloat16.
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        values = (values.float() if values.is_floating_point() else values).numpy()
+    array = np.asarray(values)
+    if np.iscomplexobj(array):
+        raise TypeError("complex numbers are not supported")
+    with np.errstate(over="ignore"):
+        return np.ascontiguousarray(array, dtype=np.float32)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import math
 import os
 from collections.abc import Iterable, Iterator
@@ -98,7 +99,7 @@ class DefectDetector:
         # That module runs the pipeline's steps, which in turn need this class.
         from lvad_ops.defects.pipeline import train_on_files
 
-        return cls.from_bytes(train_on_files(good, settings or RetrainSettings()))
+        return cls.from_bytes(train_on_files(good, RetrainSettings.model_validate(settings or {})))
 
     @classmethod
     def from_samples(
@@ -157,7 +158,12 @@ class DefectDetector:
         """
         if is_one_image(image):
             return self._inspect_batch([cast(AnyImage, image)])[0]
-        batches = chunked(cast(Iterable[AnyImage], image), enough_for_all_cores())
+        # Pixels are copied as they come, since a camera may yield the same buffer for each frame.
+        images = (
+            each if isinstance(each, str | os.PathLike) else file_bytes(each)
+            for each in cast(Iterable[AnyImage], image)
+        )
+        batches = chunked(images, enough_for_all_cores())
         return [detection for batch in batches for detection in self._inspect_batch(batch)]
 
     def _inspect_batch(self, images: list[AnyImage]) -> list[Detection]:
@@ -193,11 +199,11 @@ class DefectDetector:
 
     def save(self, path: Location) -> None:
         """Write a safetensors file that needs nothing else to run."""
-        Path(path).write_bytes(self.to_bytes())
+        Path(path).expanduser().write_bytes(self.to_bytes())
 
     @classmethod
     def load(cls, path: Location) -> Self:
-        return cls.from_bytes(Path(path).read_bytes())
+        return cls.from_bytes(Path(path).expanduser().read_bytes())
 
     def to_bytes(self) -> bytes:
         header = torch.tensor(list(self._header.to_bytes()), dtype=torch.uint8)
@@ -205,5 +211,12 @@ class DefectDetector:
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
-        state = safetensors.torch.load(data)
-        return cls(_Header.from_bytes(state.pop("header").numpy().tobytes(), "The model"), state)
+        try:
+            state = safetensors.torch.load(data)
+            header = state.pop("header").numpy().tobytes()
+            is_detector = "detector" in json.loads(header)
+        except (safetensors.SafetensorError, KeyError, ValueError):
+            is_detector = False
+        if not is_detector:
+            raise InputError("The file is not a defect detector, or is damaged.")
+        return cls(_Header.from_bytes(header, "The model"), state)
