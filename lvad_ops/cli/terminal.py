@@ -54,7 +54,7 @@ def conclude(result: Result, as_json: bool, gate: str = "The gate") -> None:
     if as_json:
         say_json(result.to_dict())
     else:
-        say(str(result))
+        say(result.describe())
     fail_if(result.breaches, gate)
 
 
