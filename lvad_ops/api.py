@@ -1,4 +1,14 @@
-"""The Python API. It runs each pipeline's steps in this process, and never imports Airflow."""
+"""The Python API. It runs each pipeline's steps in this process, and never imports Airflow.
+
+The package's examples use the sample folders `photos` and `parts`. These lines make them::
+
+    from pathlib import Path
+    from lvad_ops.samples.parts import make_parts
+    from lvad_ops.samples.photos import make_photos
+
+    make_photos(Path("photos"))
+    make_parts(Path("parts"))
+"""
 
 from __future__ import annotations
 
@@ -41,7 +51,54 @@ def audit(
     settings: AuditSettings | None = None,
     home: Location | None = None,
 ) -> AuditResult:
-    """Find the outliers, wrong labels, duplicates, bad pictures and drift in a data set."""
+    """Find the outliers, wrong labels, duplicates, bad pictures and drift in a data set.
+
+    The images are only read. An audit is compared with the earlier ones of its name, and embeds
+    only the images that are not in the cache.
+
+    Parameters
+    ----------
+    source : str or path
+        A folder, whose sub-folders are classes or splits, or a manifest that lists the images. It
+        may be an fsspec URL.
+    name : str, optional
+        Names the data set, its history and its decisions. By default, the source's last part and a
+        digest of its whole path.
+    settings : AuditSettings, optional
+        The backbone, the checks and the gate's limits. A call that returns saves them for `train`
+        and `lvad-ops up`.
+    home : str or path, optional
+        The local folder that holds the store. By default `$LVAD_OPS_HOME`, or else `~/.lvad-ops`.
+
+    Returns
+    -------
+    AuditResult
+        A failed gate raises nothing, so look at `accepted`.
+
+    Raises
+    ------
+    InputError
+        If the source, the name or a check cannot be used, or a limit cannot be checked.
+    LvadOpsError
+        If storage or a download fails, or a check raises an exception.
+
+    See Also
+    --------
+    audit_embeddings : The same for embeddings of your own.
+    audit_dag : The same on a schedule.
+
+    Examples
+    --------
+    `lvad_ops.samples.photos.make_photos` writes this folder.
+
+    >>> import lvad_ops
+    >>> no_leaks = lvad_ops.AuditSettings(max_issue_shares={"leak": 0})
+    >>> result = lvad_ops.audit("photos", name="photos", settings=no_leaks)
+    >>> result.summary.images, result.summary.unreadable, result.accepted
+    (269, 1, False)
+    >>> result.findings().query("issue == 'leak'").path.tolist()
+    ['train/coffee/from-test.jpg']
+    """
     job = AuditJob(
         name=default_name(source) if name is None else check_name(name),
         source=to_url(source),
@@ -65,7 +122,54 @@ def audit_embeddings(
     settings: AuditSettings | None = None,
     home: Location | None = None,
 ) -> AuditResult:
-    """Run every check that needs no pixels on embeddings of your own."""
+    """Run every check that needs no pixels on embeddings of your own.
+
+    It finds outliers, wrong labels, equal rows, and equal rows that leak between splits. With a
+    `name`, it also finds drift. The order of the rows changes no score.
+
+    Parameters
+    ----------
+    X : array-like of shape (n_images, n_features)
+        An array, a DataFrame or a tensor of finite numbers, which are read as float32. The methods
+        are made for a network's features, and do not suit tables with few columns.
+    labels : array-like of shape (n_images,), optional
+        Each row's class, as text or a number. Rows with None or NaN form a class with no label.
+        A Series is read by position, and not by its index.
+    splits : array-like of shape (n_images,), optional
+        Each row's split, such as "train" or "test", in any case.
+    paths : array-like of shape (n_images,), optional
+        A distinct name for each row. By default, its number.
+    name : str, optional
+        Keeps the audit in the home, and compares it with the earlier ones of this name. Without
+        it, the audit's files, including its report, are deleted with the result.
+    settings : AuditSettings, optional
+        Those about the backbone and about decoding have no effect.
+    home : str or path, optional
+        The local folder that holds the store. By default `$LVAD_OPS_HOME`, or else `~/.lvad-ops`.
+        It is used only with a `name`.
+
+    Returns
+    -------
+    AuditResult
+        Its rows are in the order of `X`, and its labels have the type that they were given in.
+
+    Raises
+    ------
+    InputError
+        If an argument has the wrong shape, `X` is not finite, or a limit is on an issue that
+        cannot be looked for, such as "blurry".
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lvad_ops
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=64) + rng.normal(0, 0.3, (40, 64))
+    >>> X[7] = rng.normal(size=64)
+    >>> table = lvad_ops.audit_embeddings(X).to_pandas()
+    >>> int(table.score.idxmax()), list(table.issues[7])
+    (7, ['outlier'])
+    """
     given = GivenEmbeddings.of(X, labels, splits, paths)
     settings = AuditSettings.model_validate(settings or {})
     chosen_name = "embeddings" if name is None else check_name(name)
@@ -84,7 +188,35 @@ def audit_embeddings(
 def last_audit(
     name: str | None = None, *, home: Location | None = None, store: Location | None = None
 ) -> AuditResult:
-    """Open the result of a data set's last audit, wherever that ran."""
+    """Open the result of a data set's last audit, wherever that ran.
+
+    Parameters
+    ----------
+    name : str, optional
+        The data set. By default, the only one in the store.
+    home : str or path, optional
+        The local folder that holds the store. By default `$LVAD_OPS_HOME`, or else `~/.lvad-ops`.
+    store : str or path, optional
+        The path or URL of another store, such as your own Airflow's. It replaces the home's.
+
+    Returns
+    -------
+    AuditResult
+        Its labels are text, even if `audit_embeddings` was given numbers.
+
+    Raises
+    ------
+    InputError
+        If there is no such audit, it has not reached its gate, or there are several data sets and
+        no `name`.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> _ = lvad_ops.audit("photos", name="photos")
+    >>> lvad_ops.last_audit("photos").summary.images
+    269
+    """
     opened = Store(Folder.at(store)) if store else Home.at(home).store
     return AuditResult(stored.last_audit(opened, name))
 
@@ -98,7 +230,51 @@ def train(
     audit_settings: AuditSettings | None = None,
     home: Location | None = None,
 ) -> TrainingResult:
-    """Audit photos of good parts, train a defect detector, and put it live if it passes."""
+    """Audit photos of good parts, train a defect detector, and put it live if it passes its gate.
+
+    Flagged images and copies are left out. If neither the images nor the settings have changed
+    since the last training, nothing is trained.
+
+    Parameters
+    ----------
+    good : str or path
+        A folder or manifest with at least 10 distinct photos of one kind of part.
+    validation : str or path, optional
+        A folder with `good/` and one or more folders of defects, on which the gate compares
+        models. By default, it uses held-out images and pseudo-defects.
+    name : str, optional
+        Names the data set and its model. By default, it is derived from `good`.
+    settings : RetrainSettings, optional
+        The detector, its false-alarm rate and the gate's limits.
+    audit_settings : AuditSettings, optional
+        By default, those of this name's last `audit`, with its limits. If there was none, they are
+        the defaults, with the detector's `weights` if it has a file of them.
+    home : str or path, optional
+        The local folder that holds the store. By default `$LVAD_OPS_HOME`, or else `~/.lvad-ops`.
+
+    Returns
+    -------
+    TrainingResult
+        A failed gate raises nothing, so look at `accepted`.
+
+    Raises
+    ------
+    InputError
+        If a folder cannot be used, too few good images remain, or their label is unclear.
+
+    See Also
+    --------
+    DefectDetector.train : The same model from a list of files, with no store and no gate.
+
+    Examples
+    --------
+    `lvad_ops.samples.parts.make_parts` writes this folder.
+
+    >>> import lvad_ops
+    >>> result = lvad_ops.train("parts/good", name="parts")
+    >>> result.accepted, result.live_version
+    (True, 'v1')
+    """
     job = RetrainJob(
         name=default_name(good) if name is None else check_name(name),
         validation=None if validation is None else to_url(validation),
@@ -124,7 +300,41 @@ def inspect(
     settings: InspectSettings | None = None,
     home: Location | None = None,
 ) -> InspectionResult:
-    """Mark the defects on images, with the live model."""
+    """Mark the defects on images with the live model, and write a report.
+
+    Parameters
+    ----------
+    source : str or path
+        A folder, a manifest or a single image. It may be an fsspec URL.
+    name : str, optional
+        The model. By default, the only one in the home.
+    settings : InspectSettings, optional
+        The gate's limits. By default, no number of defects fails it.
+    home : str or path, optional
+        The local folder that holds the store. By default `$LVAD_OPS_HOME`, or else `~/.lvad-ops`.
+
+    Returns
+    -------
+    InspectionResult
+        An unreadable file gets a row with the reason, and raises nothing.
+
+    Raises
+    ------
+    InputError
+        If the source cannot be used, there is no live model, or there are several and no `name`.
+
+    See Also
+    --------
+    DefectDetector.inspect : Scores images in memory, and stores nothing.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> _ = lvad_ops.train("parts/good", name="parts")
+    >>> result = lvad_ops.inspect("parts/incoming", name="parts")
+    >>> result.version, result.summary.images
+    ('v1', 30)
+    """
     url, place = to_url(source), Home.prepare(home)
     job = InspectJob(
         name=choose_model(place.store, name).name,

@@ -2,11 +2,32 @@
 
 
 class LvadOpsError(Exception):
-    """The message names the cause and, if there is one, the cure."""
+    """The base of this package's errors. The message names the cause, and any cure.
+
+    A failed gate is a result, and not an error.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> try:
+    ...     lvad_ops.audit_embeddings([1, 2, 3])
+    ... except lvad_ops.LvadOpsError as error:
+    ...     print(error)
+    X must have the shape (images, features), not (3,).
+    """
 
 
 class InputError(LvadOpsError):
-    """Something that the user gave cannot be used. A retry would fail the same way."""
+    """Something that the user gave cannot be used. A retry would fail the same way.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> lvad_ops.audit("photos", name="my photos")
+    Traceback (most recent call last):
+        ...
+    lvad_ops.errors.InputError: 'my photos' cannot be a name. ...
+    """
 
 
 class Pruned(InputError):

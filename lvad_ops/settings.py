@@ -22,7 +22,7 @@ class Settings(BaseModel):
 
 class ScanSettings(Settings):
     bit_depth: int | None = Field(None, ge=1, le=32)
-    """Bits in use in images that have more than 8. By default, settled from the data."""
+    """Bits in use in images that have more than 8. By default, found from the data."""
 
 
 class FeatureSettings(Settings):
@@ -68,7 +68,29 @@ class WorkerSettings(Settings):
 
 
 class Placement(Settings):
-    """Where the tasks that run a network go. Each is Airflow's task argument of that name."""
+    """Where Airflow runs the tasks that use a neural network. It is the value of `heavy=`.
+
+    Each parameter is Airflow's task argument of that name. Those left unset follow the DAG.
+
+    Parameters
+    ----------
+    queue : str, optional
+        The queue that the right workers listen to.
+    pool : str, optional
+        A pool, which must exist.
+    pool_slots : int, optional
+        How many of the pool's slots each task takes.
+    executor : str, optional
+        One of the executors that Airflow is configured with.
+    executor_config : dict, optional
+        Options for that executor, such as a Kubernetes pod override.
+
+    Examples
+    --------
+    >>> from lvad_ops import Placement
+    >>> Placement(queue="gpu", pool="gpus").task_arguments()
+    {'queue': 'gpu', 'pool': 'gpus'}
+    """
 
     queue: str | None = None
     pool: str | None = None
@@ -77,4 +99,5 @@ class Placement(Settings):
     executor_config: dict[str, Any] | None = None
 
     def task_arguments(self) -> dict[str, Any]:
+        """The parameters that are set, as keyword arguments for an operator."""
         return {name: value for name, value in self if value is not None}

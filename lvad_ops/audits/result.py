@@ -36,7 +36,10 @@ if TYPE_CHECKING:
 
 
 class AuditResult(Result):
-    """The outcome of one audit, as `audit` and `audit_embeddings` return it.
+    """The outcome of one audit, as `audit`, `audit_embeddings` and `last_audit` return it.
+
+    It prints as the command's summary, and a notebook also shows the worst images. Its tables are
+    read from the store when they are first used.
 
     Attributes
     ----------
@@ -48,6 +51,30 @@ class AuditResult(Result):
         Whether the gate passed.
     breaches : list of str
         A sentence for each reason why it failed.
+    report : str
+        The path or URL of the HTML report.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lvad_ops
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.normal(size=64) + rng.normal(0, 0.3, (40, 64))
+    >>> X[7] = rng.normal(size=64)
+    >>> X[30] = X[3]
+    >>> result = lvad_ops.audit_embeddings(X)
+    >>> result.accepted, result.to_dict()["images"]
+    (True, 40)
+    >>> result.findings().query("issue == 'duplicate'").path.tolist()
+    ['30']
+    >>> result.embeddings().shape
+    (40, 64)
+    >>> result.similar(3, k=1).path.tolist()
+    ['30']
+    >>> result.decide("remove", 7).action
+    'remove'
+    >>> result.export("without-row-7", overwrite=True)["accepted"]
+    True
     """
 
     def __init__(
@@ -64,6 +91,7 @@ class AuditResult(Result):
 
     @property
     def breaches(self) -> list[str]:
+        """A sentence for each reason why the gate failed. It is empty if the gate passed."""
         return self._verdict.breaches
 
     @property
@@ -72,6 +100,7 @@ class AuditResult(Result):
         return self._store.folder.locate(self._report.page)
 
     def to_dict(self) -> dict[str, Any]:
+        """The paths and counts that `lvad-ops audit --json` prints, as JSON can hold them."""
         scan, summary = self._audit.scan, self.summary
         return {
             "name": self.name,
@@ -87,15 +116,36 @@ class AuditResult(Result):
         }
 
     def to_pandas(self) -> pd.DataFrame:
-        """The results, with a row for every file: worst first, or for embeddings in their order."""
+        """The results, with a row for every file.
+
+        Returns
+        -------
+        DataFrame
+            Worst first, or for embeddings in the order of `X`. Its columns include `path`, `label`,
+            `split`, `status`, `score`, `flagged`, `issues`, `explanation` and `suggested_label`.
+            They are as the audit left them, so later decisions show only in the next audit.
+        """
         return self._frame(self._results)
 
     def findings(self) -> pd.DataFrame:
-        """A row for each issue of each file, with its `reason` and its `strength`."""
+        """The findings, with a row for each issue of each file.
+
+        Returns
+        -------
+        DataFrame
+            By issue, and worst first within each. Its columns include `path`, `issue`, `reason`,
+            `strength`, `suggested_label` and `duplicate_of`.
+        """
         return self._frame(read_table(self._store.folder, self._audit.checks.findings, FINDINGS))
 
     def embeddings(self) -> NDArray[np.float32]:
-        """An array with a row for each row of `to_pandas` whose status is `ok`, in that order."""
+        """The backbone's features of the readable images.
+
+        Returns
+        -------
+        ndarray of float32, of shape (n_readable_images, n_features)
+            A row for each row of `to_pandas` whose `status` is "ok", in that order.
+        """
         return np.concatenate([*embeddings.embeddings_of(self._audit, self._readable["image_id"])])
 
     def similar(self, image: AnyImage | int, k: int = 10) -> pd.DataFrame:
@@ -103,9 +153,9 @@ class AuditResult(Result):
 
         Parameters
         ----------
-        image : str, path, bytes, PIL image or array
-            A path in the data set, which is itself left out, or any other image. In an audit of
-            embeddings, it is a row's number or path, or a vector.
+        image : str, path, int, bytes, PIL image or array
+            A path in the data set or the number of a row of `to_pandas`, which is itself left
+            out, or any other image. In an audit of embeddings, a vector stands for another image.
         k : int, default 10
             How many to return.
 
@@ -113,6 +163,11 @@ class AuditResult(Result):
         -------
         DataFrame
             Their rows of `to_pandas`, nearest first, with the cosine in the column `similarity`.
+
+        Raises
+        ------
+        InputError
+            If `image` cannot be found or read, or `k` is under 1.
         """
         if k < 1:
             raise InputError(f"k must be at least 1, not {k}.")
@@ -144,6 +199,11 @@ class AuditResult(Result):
         dict
             The counts `clean`, `held_back` and `findings`, the paths of the `files`, and whether
             the audit was `accepted`. One that was not may be a remnant of the data set.
+
+        Raises
+        ------
+        InputError
+            If a file exists and `overwrite` is false, or the folder cannot be written to.
         """
         target = Folder.at(folder)
         counts = exports.export(self._audit, target, overwrite)
@@ -166,15 +226,28 @@ class AuditResult(Result):
         Parameters
         ----------
         action : {"keep", "remove", "relabel"}
-        *paths : str
-            Files or folders, as the results name them. With none, the conditions below choose.
-        label : str, optional
+            Clear an image's findings, leave it out of the data set, or give it another class. No
+            file is touched.
+        *paths : str, path or int
+            Files or folders, as the results name them, or numbers of rows of `to_pandas`. With
+            none, the conditions below choose.
+        label : str or number, optional
             The right class, for "relabel".
         issue : str, optional
             Choose only the images that have this issue.
         arrived, drifted : bool, default False
             Choose only the images that are new since the last accepted audit, or only those of the
             batch that was refused for drift.
+
+        Returns
+        -------
+        Decision
+            Its `targets` are the chosen images, and `lvad-ops review undo` takes its `number`.
+
+        Raises
+        ------
+        InputError
+            If a path matches no image, or no image meets the conditions. Nothing is then recorded.
         """
         if action not in get_args(Action):
             raise InputError(f"The action must be keep, remove or relabel, not {action!r}.")
@@ -182,7 +255,19 @@ class AuditResult(Result):
         return decide.decide(self._audit, action, choice, getpass.getuser(), as_text(label))
 
     def accept(self) -> AuditResult:
-        """Waive the drift or the loss that failed the gate, and return the revised result."""
+        """Waive the drift or the loss that failed the gate, as `lvad-ops accept` does.
+
+        Returns
+        -------
+        AuditResult
+            The revised result, which later audits are compared with. It is still not `accepted` if
+            one of your own limits is exceeded.
+
+        Raises
+        ------
+        InputError
+            If there is nothing to waive, or the data set has been audited again since.
+        """
         verdict = accept.accept(self._audit, getpass.getuser())
         return AuditResult(StoredAudit.judged_by(self._store, verdict), self._original_labels)
 

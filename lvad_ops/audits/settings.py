@@ -65,7 +65,63 @@ class _CheckSettings(Settings):
 
 
 class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings):
-    """The settings of all of an audit's steps."""
+    """The settings of an audit. They cannot be changed once made.
+
+    Parameters
+    ----------
+    threshold : float, default 4.5
+        The score above which an image is an outlier. A lower one flags more.
+    checks : list or dict, default {}
+        Your own checks, as a list of import paths, subclasses of `Check` or their instances. A
+        dict gives the settings of each, by its import path or by the name of a built-in check:
+        "labels", "outliers", "quality" or "duplicates". The built-in checks always run.
+    ignore : sequence of str, default ()
+        Issues that are not raised.
+    max_flagged_share : float, optional
+        The gate fails if a larger share of the readable images is flagged.
+    max_issue_shares : dict of str to float, default {}
+        The same for single issues, such as `{"leak": 0}`.
+    max_unreadable_share : float, optional
+        The gate fails if a larger share of all images is unreadable. Unset, it fails above half,
+        and that can be waived.
+    max_drift : float, default 0.1
+        The gate fails if a larger share of the new images is unlike the known ones. 1 turns this
+        off.
+    max_lost_share : float, default 0.3
+        The gate fails if a larger share of the accepted images is gone. 1 turns this off.
+    preset : {"fast", "accurate"}, optional
+        Gives `backbone` and `image_size` other defaults: ResNet-18 at 128 pixels, or DINOv2-small.
+    backbone : str, default "resnet50.tv_in1k"
+        The name of the timm model that embeds the images.
+    weights : path, optional
+        A local file to load in place of the backbone's published weights.
+    image_size : int, optional
+        The side that images are resized to. By default, the one that the weights were made for.
+    precision : {"auto", "float32", "bfloat16", "int8"}, default "auto"
+        "auto" is the fastest that the machine has and that agrees with float32.
+    bit_depth : int, optional
+        The bits in use in high-bit-depth images. By default, it is found from the data.
+    method : {"neighbourhood", "paper"}, default "neighbourhood"
+    n_clusters : int, default 300
+    normalization : {"instance", "ergodic"}, default "instance"
+        These three are those of `LVAD`.
+    max_fit_images : int, default 6000
+        A larger class is fitted on a sample of this size. All its images are scored.
+    shard_size : int, default 5000
+        The new images for each of Airflow's extraction tasks.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If a setting is unknown or out of range. It is a `ValueError`.
+
+    Examples
+    --------
+    >>> from lvad_ops import AuditSettings
+    >>> settings = AuditSettings(preset="fast", checks={"quality": {"dark": 0.5}})
+    >>> settings.backbone, settings.load_checks()["quality"].dark
+    ('resnet18.tv_in1k', 0.5)
+    """
 
     method: defaults.LVADMethod = defaults.LVAD_METHOD
     n_clusters: int = Field(defaults.MAX_CLUSTERS, ge=1)
@@ -80,7 +136,18 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
     """The gate fails if more of the accepted images are gone, and no new ones replace them."""
 
     def load_checks(self) -> dict[str, Check]:
-        """Import the checks. One of them must raise each issue that is ignored or limited."""
+        """Import the checks, and give each its settings.
+
+        Returns
+        -------
+        dict of str to Check
+            The built-in checks by their names, and then your own by their import paths.
+
+        Raises
+        ------
+        InputError
+            If a check cannot be loaded, or none raises an issue that is ignored or limited.
+        """
         checks = registry.load_checks(self.checks)
         known = registry.titles_of(checks.values())
         for issue in sorted({*self.ignore, *self.max_issue_shares} - known.keys()):

@@ -12,6 +12,53 @@ from lvad_ops.settings import GateSettings, ScanSettings, Settings, Share
 
 
 class RetrainSettings(Settings):
+    """The settings of a defect detector's training and of its gate.
+
+    Parameters
+    ----------
+    label : str, optional
+        The label of the good images. By default "good", or the only one.
+    false_alarm_rate : float, default 0.05
+        The share of good parts that may be flagged. It must be under 0.5.
+    tolerance : float, default 0.02
+        How much lower a candidate's AUROC may be than the live or the best earlier model's.
+    min_auroc : float, default 0.6
+        The least AUROC with which a candidate goes live. Chance is 0.5, and 0 turns this off.
+    detector : {"patch", "classifier"}, default "patch"
+        "patch" scores each place in the image. "classifier" is the paper's detector.
+    cutpaste : {"conditional", "plain"}, default "conditional"
+        How pseudo-defects are made. "plain" suits images that have no similar pairs.
+    samples : int, default 3000
+        The number of pseudo-defects.
+    t1, t2 : float, optional
+        The least SSIM of a pair of images, and the SSIM to the original under which a paste
+        counts. By default, both are found from the data.
+    image_size : int, default 320
+        Images keep their shape, and are resized to about this many pixels squared.
+    backbone : str, default "resnet18.tv_in1k"
+        The name of a convolutional timm model.
+    weights : path, optional
+        A local file to load in place of the backbone's published weights.
+    steps : int, optional
+        Optimiser steps. By default 700, or 400 for the classifier.
+    seed : int, default 0
+        Seeds the pseudo-defects and the training.
+    max_train_images : int, default 800
+        A larger set is sampled, which bounds time and memory.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If a setting is unknown or out of range. It is a `ValueError`.
+
+    Examples
+    --------
+    >>> from lvad_ops import RetrainSettings
+    >>> settings = RetrainSettings(false_alarm_rate=0.01)
+    >>> settings.false_alarm_rate, settings.detector
+    (0.01, 'patch')
+    """
+
     label: str | None = None
     """The label of the good images. By default `good`, or the only one."""
     max_train_images: int = Field(800, ge=8, le=10_000)
@@ -38,4 +85,28 @@ class RetrainSettings(Settings):
 
 
 class InspectSettings(ScanSettings, GateSettings):
-    """The settings of an inspection's steps."""
+    """The settings of an inspection. The threshold belongs to the model.
+
+    Parameters
+    ----------
+    max_flagged_share : float, optional
+        The gate fails if a larger share of the readable images is flagged.
+    max_issue_shares : dict of str to float, default {}
+        The same for single issues. An inspection's only issue is "defect".
+    max_unreadable_share : float, optional
+        The gate fails if a larger share of all images is unreadable. Unset, it fails above half.
+    bit_depth : int, optional
+        The bits in use in high-bit-depth images of a sample type that the model did not train on.
+        By default, it is found from the data.
+
+    Raises
+    ------
+    pydantic.ValidationError
+        If a setting is unknown or out of range. It is a `ValueError`.
+
+    Examples
+    --------
+    >>> from lvad_ops import InspectSettings
+    >>> InspectSettings(max_flagged_share=0.2).max_flagged_share
+    0.2
+    """

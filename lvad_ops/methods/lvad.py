@@ -49,18 +49,18 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    method : {"neighbourhood", "paper"}
+    method : {"neighbourhood", "paper"}, default "neighbourhood"
         "paper" scores by the affinity of Lin, Liu and Liu (ECCV 2022). "neighbourhood" takes the
         square root of each feature, lets the clusters vote for a core of trusted points, and
         scores by similarity to the nearest quarter of the core.
-    n_clusters : int
+    n_clusters : int, default 300
         The most clusters to use. Small sets get one for every ten points.
-    normalization : {"instance", "ergodic"}
+    normalization : {"instance", "ergodic"}, default "instance"
         Subtract each vector's own mean, or the mean of all fitted values, before scaling it to
         unit length.
-    threshold : float
+    threshold : float, default 4.5
         The `anomaly_score` above which a point is an outlier.
-    random_state : int or None
+    random_state : int or None, default 0
         Seeds the clustering.
 
     Attributes
@@ -71,8 +71,23 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         Distinct rows seen in `fit`. Copies count once, so they cannot vouch for each other.
     too_small_ : bool
         Whether there were too few of them to call any point an outlier.
+    n_features_in_ : int
+        The number of features seen in `fit`.
     offset_ : float
         `decision_function` is `score_samples` less this.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from lvad_ops import LVAD
+    >>> rng = np.random.default_rng(0)
+    >>> typical = rng.normal(size=64)
+    >>> model = LVAD().fit(typical + rng.normal(0, 0.3, (100, 64)))
+    >>> new = [typical, rng.normal(size=64)]
+    >>> model.predict(new)
+    array([ 1, -1])
+    >>> model.anomaly_score(new) > model.threshold
+    array([False,  True])
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -99,7 +114,24 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
-        """Fit on `X`, of shape (n_samples, n_features). The order of its rows does not matter."""
+        """Fit the model. Equal rows count once, and the order of the rows does not matter.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+            Finite features, of which a minority may be anomalies.
+        y : None
+            Ignored. It is there for scikit-learn's pipelines.
+
+        Returns
+        -------
+        self
+
+        Warns
+        -----
+        TooFewSamplesWarning
+            If there are under 8 distinct rows. No point is then called an outlier.
+        """
         self._validate_params()
         rows = _distinct_rows(validate_data(self, X, dtype=_FLOATS, order="C"))
         self.n_distinct_ = len(rows)
@@ -129,9 +161,16 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def score_samples(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Normality, of shape (n_samples,): higher is more normal.
+        """Score normality in scikit-learn's sense, where higher is more normal.
 
-        The affinity for the paper's method; otherwise minus `anomaly_score`.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            The affinity for the paper's method, and otherwise minus `anomaly_score`.
         """
         check_is_fitted(self)
         rows = validate_data(self, X, dtype=_FLOATS, reset=False)
@@ -142,19 +181,46 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         return -self.scale_.deviations(similarity)
 
     def anomaly_score(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Robust deviations from the fitted median: higher is more anomalous, 0 is typical.
+        """Score as an audit does, where higher is more anomalous and 0 is typical.
 
-        Unlike affinities, these can be compared between models.
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Robust deviations from the fitted median, which can be compared between models.
         """
         normality = self.score_samples(X)
         return np.interp(normality, *self.ladder_) if self.method_ == "paper" else 0 - normality
 
     def decision_function(self, X: ArrayLike) -> NDArray[np.float64]:
-        """Negative for outliers."""
+        """Shift `score_samples` so that the threshold lies at 0.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Negative for outliers.
+        """
         return self.score_samples(X) - self.offset_
 
     def predict(self, X: ArrayLike) -> NDArray[np.int64]:
-        """-1 for outliers and 1 for the rest."""
+        """Say which rows are outliers.
+
+        Parameters
+        ----------
+        X : array-like of shape (n_samples, n_features)
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            -1 for outliers, and 1 for the rest.
+        """
         return np.where(self.decision_function(X) < 0, -1, 1)
 
     @property
@@ -171,14 +237,16 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         return -self.threshold
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the fitted model as a safetensors file."""
+        """Write the fitted model to the local `path`, as a safetensors file."""
         Path(path).write_bytes(self.to_bytes())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read the file that `save` wrote at `path`. A newer format raises `ValueError`."""
         return cls.from_bytes(Path(path).read_bytes())
 
     def to_bytes(self) -> bytes:
+        """The bytes of the file that `save` writes."""
         check_is_fitted(self)
         header = {
             "format": FORMAT,
@@ -200,6 +268,7 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """As `load`, but from the file's bytes."""
         arrays: dict[str, Any] = safetensors.numpy.load(data)
         header = json.loads(arrays.pop("header").tobytes())
         if header["format"] > FORMAT:

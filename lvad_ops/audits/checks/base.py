@@ -86,15 +86,29 @@ class Check(Settings, ABC):
 
     @abstractmethod
     def find(self, audit: AuditView) -> Iterable[Finding | pa.RecordBatch]:
-        """Yield a `Finding` for each issue of each file.
+        """Yield a `Finding` for each issue of each file. Every check defines this.
 
-        A built-in check may also yield Arrow batches of `path` and a column of the results.
+        Of several findings on one file with one issue, the strongest counts. A built-in check may
+        also yield Arrow batches of `path` and a column of the results.
+
+        Parameters
+        ----------
+        audit : AuditView
+            The readable images, with their labels, scores, embeddings and pixels.
         """
 
     def unchecked(self, audit: AuditView) -> Mapping[str, str]:
-        """The issues that cannot be looked for in this data, each with the reason.
+        """Name the issues that cannot be looked for in this data. By default there are none.
 
-        A limit on such an issue is an error, so that it never passes unchecked. The reason follows
-        the word "because". By default, every issue can be looked for.
+        A limit on such an issue is an error, so that it never passes unchecked.
+
+        Parameters
+        ----------
+        audit : AuditView
+
+        Returns
+        -------
+        dict of str to str
+            The reason for each issue, worded to follow "because".
         """
         return {}

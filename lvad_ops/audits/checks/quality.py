@@ -55,7 +55,7 @@ class QualityCheck(Check):
                     peers = "its class" if label and label in of_classes else "the data set"
                     reason = _REASONS[issue].format(peers)
                     yield Finding(image["path"], issue, reason, 1 - value / median)
-                    # A blank picture has no light or sharpness to speak of.
+                    # Only the first issue is raised, as a blank picture is also blurry.
                     break
 
     def unchecked(self, audit: AuditView) -> dict[str, str]:

@@ -47,6 +47,20 @@ class AuditedImage:
         Robust deviations from its class's median: 0 is typical, and higher is odder.
     content_id : str
         The SHA-256 of the file's bytes.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> class Describe(lvad_ops.Check):
+    ...     issues = {"described": "Described"}
+    ...
+    ...     def find(self, audit):
+    ...         for image in audit.images():
+    ...             if image.path == "train/cat/small.jpg":
+    ...                 print(image.label, image.split, image.width, image.height)
+    ...         return []
+    >>> _ = lvad_ops.audit("photos", settings=lvad_ops.AuditSettings(checks=[Describe]))
+    cat train 150 150
     """
 
     path: str
@@ -73,6 +87,21 @@ class AuditView:
         Each class's `label`, its `count` of images, and how many of them are `distinct`.
     has_pixels : bool
         False in an audit of embeddings.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import lvad_ops
+    >>> class Unlabelled(lvad_ops.Check):
+    ...     issues = {"unlabelled": "No label"}
+    ...     needs_pixels = False
+    ...
+    ...     def find(self, audit):
+    ...         for row in audit.query("SELECT path FROM images WHERE label IS NULL"):
+    ...             yield lvad_ops.Finding(row["path"], "unlabelled", "It has no label.")
+    >>> settings = lvad_ops.AuditSettings(checks=[Unlabelled])
+    >>> lvad_ops.audit_embeddings(np.eye(3), ["a", None, "b"], settings=settings).summary.issues
+    {'unlabelled': 1}
     """
 
     def __init__(
@@ -104,13 +133,19 @@ class AuditView:
         )
 
     def images(self) -> Iterator[AuditedImage]:
-        """Every image, class by class."""
+        """Yield an `AuditedImage` for every image, class by class."""
         columns = ", ".join(each.name for each in fields(AuditedImage))
         rows = self.query(f"SELECT {columns} FROM images ORDER BY position, path")
         return (AuditedImage(**row) for row in rows)
 
     def embeddings(self) -> Iterator[tuple[list[AuditedImage], NDArray[np.float32]]]:
-        """The images in batches, each batch with its embeddings of shape (images, features)."""
+        """Yield the images in batches, each batch with its embeddings.
+
+        Yields
+        ------
+        images : list of AuditedImage
+        embeddings : ndarray of float32, of shape (len(images), n_features)
+        """
         with self.vectors() as vectors:
             for batch in chunked(self.images(), _EMBEDDINGS_AT_ONCE):
                 positions = np.array([image.position for image in batch])
@@ -118,11 +153,41 @@ class AuditView:
                 yield batch, vectors.read(first, last - first + 1)[positions - first]
 
     def read(self, image: AuditedImage) -> bytes:
-        """The bytes of an image's file. This reads the source again, in every audit."""
+        """Read an image's file. This reads the source again in every audit, as nothing caches it.
+
+        Parameters
+        ----------
+        image : AuditedImage
+
+        Returns
+        -------
+        bytes
+
+        Raises
+        ------
+        LvadOpsError
+            If the file has changed or gone since the scan, or the audit is of embeddings.
+        """
         return read_image(self._source, os.fsdecode(image.raw_path or image.path), image.content_id)
 
     def picture(self, image: AuditedImage, side: int = 1024) -> Image.Image:
-        """The image as a viewer shows it, in RGB, reduced to fit in `side` pixels squared."""
+        """Read an image as a viewer shows it: upright, in RGB, and with transparency on white.
+
+        Parameters
+        ----------
+        image : AuditedImage
+        side : int, default 1024
+            A larger image is reduced to fit in a square of this side. A small value is faster.
+
+        Returns
+        -------
+        PIL.Image.Image
+
+        Raises
+        ------
+        LvadOpsError
+            In the same cases as `read`.
+        """
         picture = decode(self.read(image), side=side, bit_depth=image.bit_depth).image
         picture.thumbnail((side, side))
         return picture
@@ -130,8 +195,12 @@ class AuditView:
     def query(self, sql: str, **inputs: Any) -> Iterator[Row]:
         """Run DuckDB SQL on the table `images`, and yield each row as a dict.
 
-        The table has the attributes of `AuditedImage` as columns. An Arrow table among `inputs` is
-        a table of that name, and any other value is the parameter `$name`.
+        Parameters
+        ----------
+        sql : str
+            The table has the attributes of `AuditedImage` as columns.
+        **inputs
+            An Arrow table becomes a table of that name, and any other value the parameter `$name`.
         """
         return self._db.rows(sql, images=self._images, **inputs)
 

@@ -55,16 +55,65 @@ class _Header(Record):
 
 @dataclass(frozen=True)
 class Detection:
-    """What a detector makes of one image."""
+    """What `DefectDetector.inspect` finds in one image.
+
+    Attributes
+    ----------
+    score : float
+        Higher is more likely a defect. The scores of two models cannot be compared.
+    flagged : bool
+        Whether the score is above the detector's threshold.
+    heatmap : ndarray of float32, of shape (height, width)
+        It covers the upright image. It is 0 at an ordinary place, and good parts seldom exceed 1.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> detector = lvad_ops.train("parts/good", name="parts").detector()
+    >>> detection = detector.inspect("parts/incoming/002.png")
+    >>> detection.flagged == (detection.score > detector.threshold)
+    True
+    >>> detection.heatmap.shape
+    (192, 192)
+    """
 
     score: float
     flagged: bool
-    # Of the upright original's shape (height, width). 0 is ordinary; good parts seldom pass 1.
     heatmap: NDArray[np.float32]
 
 
 class DefectDetector:
-    """Get one from `train`, `load` or `live`."""
+    """Finds defects on one kind of part, having learnt from photos of good ones.
+
+    Get one from `train`, `load` or `live`, and not from the constructor.
+
+    Attributes
+    ----------
+    threshold : float
+        An image that scores above it is flagged. It can be assigned.
+    calibration : Calibration
+        How the threshold was set, and its `promised_rate` of false alarms.
+    frame : tuple of int
+        The width and height that images are resized to.
+    bit_depth : int or None
+        The bits in use in its training images, if they had more than 8.
+
+    Examples
+    --------
+    `lvad_ops.samples.parts.make_parts` writes these folders.
+
+    >>> from pathlib import Path
+    >>> import numpy as np
+    >>> from PIL import Image
+    >>> from lvad_ops import DefectDetector
+    >>> DefectDetector.train(Path("parts/good").glob("*.png")).save("parts.safetensors")
+    >>> detector = DefectDetector.load("parts.safetensors")
+    >>> image = Image.open("parts/incoming/002.png")
+    >>> detector.inspect(image).heatmap.shape
+    (192, 192)
+    >>> len(detector.inspect(np.stack([image, image])))
+    2
+    """
 
     def __init__(self, header: _Header, state: scorer.State) -> None:
         self._header, self._state = header, state
@@ -95,7 +144,26 @@ class DefectDetector:
 
     @classmethod
     def train(cls, good: Iterable[Location], settings: RetrainSettings | None = None) -> Self:
-        """Train on files of good parts, exactly as `lvad_ops.train` would on a folder of them."""
+        """Train on files of good parts, exactly as `lvad_ops.train` would on a folder of them.
+
+        The files are audited first, and flagged images and copies are left out. Nothing is stored,
+        and no gate judges the model.
+
+        Parameters
+        ----------
+        good : iterable of str or path
+            At least 10 distinct local image files, in any order.
+        settings : RetrainSettings, optional
+
+        Returns
+        -------
+        DefectDetector
+
+        Raises
+        ------
+        InputError
+            If a file is missing or unreadable, or too few good images remain.
+        """
         # That module runs the pipeline's steps, which in turn need this class.
         from lvad_ops.defects.pipeline import train_on_files
 
@@ -112,7 +180,28 @@ class DefectDetector:
         bit_depth: int | None = None,
         bit_depths: Depths | None = None,
     ) -> tuple[Self, list[float]]:
-        """The detector, and its loss at each step."""
+        """Train on prepared pixels. This is the training step's core, and `train` is simpler.
+
+        Parameters
+        ----------
+        frames : ndarray of uint8, of shape (n_images, height, width, 3)
+            The good images.
+        samples : list of Sample
+            The pseudo-defects to paste into them.
+        held_out : ndarray of uint8, of shape (n_held_out, height, width, 3)
+            Other good images, which set the threshold.
+        settings : RetrainSettings
+        checkpoints : Checkpoints, optional
+            Where progress is saved and resumed from.
+        bit_depth, bit_depths : optional
+            The depth that the images were read at, overall and for each sample type.
+
+        Returns
+        -------
+        detector : DefectDetector
+        losses : list of float
+            The loss at each step.
+        """
         kind = _SCORERS[settings.detector]
         state, losses = kind.train(frames, samples, settings, checkpoints)
         Progress("Setting the threshold")
@@ -135,7 +224,24 @@ class DefectDetector:
 
     @classmethod
     def live(cls, name: str, store: Location) -> Self:
-        """The live model of `name` in a store, such as `~/.lvad-ops/store`."""
+        """Load a model's live version from a store.
+
+        Parameters
+        ----------
+        name : str
+            The model's name.
+        store : str or path
+            The store's path or URL, such as "~/.lvad-ops/store".
+
+        Returns
+        -------
+        DefectDetector
+
+        Raises
+        ------
+        InputError
+            If no version of that name is live.
+        """
         folder = Folder.at(store)
         version = Models(Store(folder), name).live()
         if version is None:
@@ -150,11 +256,28 @@ class DefectDetector:
     def inspect(self, image: NDArray[Any]) -> Detection | list[Detection]: ...
 
     def inspect(self, image: AnyImage | Iterable[AnyImage]) -> Detection | list[Detection]:
-        """Judge one image, or a batch of them.
+        """Score one image, or a batch of them.
 
-        An image is a file's path, its bytes, a PIL image, or an array of shape (height, width) or
-        (height, width, channels) in RGB order. A batch is an iterable of those, or an array with
-        one more dimension in front, and gives a list.
+        Parameters
+        ----------
+        image : str, path, bytes, PIL image, array, or an iterable of those
+            An array has the shape (height, width) or (height, width, channels), in RGB or RGBA
+            order, so OpenCV's BGR must be reversed. It holds uint8, uint16 or floats. An array of
+            shape (n_images, height, width, channels) is a batch. Images may have any size, and EXIF
+            orientation is applied.
+
+        Returns
+        -------
+        Detection, or for a batch a list of Detection in its order
+
+        Raises
+        ------
+        InputError
+            If the value is no image, or an array has another shape or type.
+        LvadOpsError
+            If a file is damaged or is not an image.
+        OSError
+            If a file cannot be opened.
         """
         if is_one_image(image):
             return self._inspect_batch([cast(AnyImage, image)])[0]
@@ -192,25 +315,59 @@ class DefectDetector:
         return depths.get(need.sample_type) or otherwise or need.depth
 
     def score_frames(self, frames: Images) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        """Scores and coarse heatmaps, for pixels that already have the size `frame`."""
+        """Score pixels that already have the size `frame`.
+
+        Parameters
+        ----------
+        frames : ndarray of uint8, of shape (n_images, height, width, 3)
+
+        Returns
+        -------
+        scores : ndarray of shape (n_images,)
+        heatmaps : ndarray of shape (n_images, rows, columns)
+            They are coarser than the frames.
+        """
         scores, heatmaps = self._scorer.score(frames)
         usual, high = self._header.usual_heat, self._header.high_heat
         return scores, (heatmaps - usual) / max(high - usual, 1e-6)
 
     def save(self, path: Location) -> None:
-        """Write a safetensors file that needs nothing else to run."""
+        """Write a safetensors file that holds the whole detector, with its backbone.
+
+        Parameters
+        ----------
+        path : str or path
+            A local file, which is replaced if it exists.
+        """
         Path(path).expanduser().write_bytes(self.to_bytes())
 
     @classmethod
     def load(cls, path: Location) -> Self:
+        """Read a file that `save` wrote, or a version's model file. Nothing is downloaded.
+
+        Parameters
+        ----------
+        path : str or path
+
+        Returns
+        -------
+        DefectDetector
+
+        Raises
+        ------
+        InputError
+            If the file is not a detector.
+        """
         return cls.from_bytes(Path(path).expanduser().read_bytes())
 
     def to_bytes(self) -> bytes:
+        """The bytes of the file that `save` writes."""
         header = torch.tensor(list(self._header.to_bytes()), dtype=torch.uint8)
         return scorer.to_bytes({**self._state, "header": header})
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
+        """As `load`, but from the file's bytes."""
         try:
             state = safetensors.torch.load(data)
             header = state.pop("header").numpy().tobytes()

@@ -43,6 +43,17 @@ class InspectionResult(Result):
         Whether the gate passed.
     breaches : list of str
         A sentence for each reason why it failed.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> _ = lvad_ops.train("parts/good", name="parts")
+    >>> result = lvad_ops.inspect("parts/incoming/002.png", name="parts")
+    >>> result.to_pandas()[["path", "status"]]
+          path status
+    0  002.png     ok
+    >>> result.heatmap("002.png").shape
+    (192, 192)
     """
 
     def __init__(self, store: Store, verdict: Verdict) -> None:
@@ -57,6 +68,7 @@ class InspectionResult(Result):
 
     @property
     def breaches(self) -> list[str]:
+        """A sentence for each reason why the gate failed. It is empty if the gate passed."""
         return self._verdict.breaches
 
     @property
@@ -65,6 +77,7 @@ class InspectionResult(Result):
         return self._store.folder.locate(self._report.page)
 
     def to_dict(self) -> dict[str, Any]:
+        """The paths and counts that `lvad-ops inspect --json` prints, as JSON can hold them."""
         return {
             "name": self.name,
             "source": self._source,
@@ -75,13 +88,32 @@ class InspectionResult(Result):
         }
 
     def to_pandas(self) -> pd.DataFrame:
-        """The results, with a row for every file, worst first."""
+        """The results, with a row for every file.
+
+        Returns
+        -------
+        DataFrame
+            Worst first. Its columns include `path`, `status`, `reason`, `score` and `flagged`.
+        """
         return self._results.to_pandas()
 
     def heatmap(self, path: str) -> NDArray[np.float32]:
-        """The heat of the image at this `path` of the results, in the shape (height, width).
+        """Where an image looks defective.
 
-        It is 0 at an ordinary place, and good parts seldom exceed 1.
+        Parameters
+        ----------
+        path : str
+            The image, as the results name it.
+
+        Returns
+        -------
+        ndarray of float32, of shape (height, width)
+            It is 0 at an ordinary place, and good parts seldom exceed 1.
+
+        Raises
+        ------
+        InputError
+            If the inspection has no readable image at `path`.
         """
         wanted = (pc.field("path") == str(path)) & (pc.field("status") == "ok")
         for image in self._results.filter(wanted).to_pylist():

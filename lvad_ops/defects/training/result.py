@@ -45,6 +45,17 @@ class TrainingResult(Result):
         Whether the audit and the candidate both passed their gates.
     breaches : list of str
         A sentence for each reason why either failed.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> result = lvad_ops.train("parts/good", name="parts")
+    >>> result.version, result.audit.summary.images
+    ('v1', 100)
+    >>> sorted(set(result.to_pandas().role))
+    ['calibration', 'gate', 'train']
+    >>> result.detector().threshold == result.to_dict()["threshold"]
+    True
     """
 
     def __init__(
@@ -61,9 +72,11 @@ class TrainingResult(Result):
 
     @property
     def breaches(self) -> list[str]:
+        """A sentence for each reason why the audit or the candidate failed its gate."""
         return self._evaluation.breaches if self._evaluation else self.audit.breaches
 
     def to_dict(self) -> dict[str, Any]:
+        """The paths and figures that `lvad-ops train --json` prints, as JSON can hold them."""
         if self._evaluation is None:
             return {**self.audit.to_dict(), "version": None, "promoted": False}
         version, folder = self._candidate(), self._store.folder
@@ -85,14 +98,35 @@ class TrainingResult(Result):
         }
 
     def to_pandas(self) -> pd.DataFrame:
-        """The candidate's images: each one's `path`, `content_id`, `role` and `defective`."""
+        """The images that the candidate was trained, calibrated and judged on.
+
+        Returns
+        -------
+        DataFrame
+            Each image's `path`, `content_id`, `role`, and whether it is `defective`.
+
+        Raises
+        ------
+        InputError
+            If the audit's gate failed, so that there is no candidate.
+        """
         images = read_table(self._store.folder, self._selection().images, SELECTED)
         frame = images.select(["content_id", "role", "defective"]).to_pandas()
         frame.insert(0, "path", [printable(os.fsdecode(p[0])) for p in images["paths"].to_pylist()])
         return frame
 
     def detector(self) -> DefectDetector:
-        """Load the candidate, whether or not it went live."""
+        """Load the candidate, whether or not it went live.
+
+        Returns
+        -------
+        DefectDetector
+
+        Raises
+        ------
+        InputError
+            If the audit's gate failed, so that there is no candidate.
+        """
         from lvad_ops.defects.detectors.detector import DefectDetector
 
         return DefectDetector.from_bytes(self._store.read(self._candidate().model))
