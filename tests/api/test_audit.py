@@ -34,7 +34,8 @@ def test_the_table_has_every_file_worst_first(audited):
     table = audited.to_pandas()
     issues = table.set_index("path").issues
     assert table.status.value_counts().to_dict() == {"ok": 43, "unreadable": 1, "skipped": 1}
-    assert table.score.dropna().is_monotonic_decreasing
+    assert table.flagged.is_monotonic_decreasing
+    assert table.query("flagged").score.is_monotonic_decreasing
     assert "outlier" in issues["red/odd.png"]
     assert "label" in issues["red/misfiled.png"]
     assert "duplicate" in issues["red/copy-of-000.png"]

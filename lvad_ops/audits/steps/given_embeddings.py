@@ -76,7 +76,8 @@ class GivenEmbeddings:
 
 def store_embeddings(store: Store, run: Run, given: GivenEmbeddings) -> Extraction:
     """Equal rows are identical files, and only those that the cache lacks are written to it."""
-    content_ids = [hashlib.sha256(row.data).hexdigest() for row in given.vectors]
+    # Adding zero turns -0.0 into 0.0, so that equal rows have equal bytes.
+    content_ids = [hashlib.sha256((row + 0).data).hexdigest() for row in given.vectors]
     scanned = _scan(store, run, given, content_ids)
     as_features = FeatureSettings(backbone=f"embeddings-{given.vectors.shape[1]}")
     planned: Plan = plan(store, scanned, as_features, max_shards=1)
