@@ -289,7 +289,7 @@ class DefectDetector:
         batches = chunked(images, enough_for_all_cores())
         return [detection for batch in batches for detection in self._inspect_batch(batch)]
 
-    def _inspect_batch(self, images: list[AnyImage]) -> list[Detection]:
+    def _inspect_batch(self, images: Iterable[AnyImage]) -> list[Detection]:
         def read(image: AnyImage) -> tuple[Pixels, Size]:
             try:
                 picture = decode(file_bytes(image), side=max(self.frame), bit_depth=self.depth_for)
