@@ -11,24 +11,24 @@ from PIL import Image
 from lvad_ops.methods.cutpaste import Images
 
 # A set of this many images has enough poses of its own.
-ENOUGH_VIEWS = 800
-MOST_VIEWS_PER_IMAGE = 3
+ENOUGH_IMAGES = 800
+MAX_GROWTH = 3
 # In pixels, as far as a patch's stride; and in degrees.
 SHIFT, TURN = 8, 6
 
 
-def view_count(images: int) -> int:
-    return max(images, min(ENOUGH_VIEWS, MOST_VIEWS_PER_IMAGE * images))
+def augmented_count(images: int) -> int:
+    return max(images, min(ENOUGH_IMAGES, MAX_GROWTH * images))
 
 
-def views(frames: Images, seed: int) -> Iterator[NDArray[np.uint8]]:
+def augment(frames: Images, seed: int) -> Iterator[NDArray[np.uint8]]:
     """The frames themselves, then moved ones. View `n` is of frame `n % len(frames)`."""
     yield from frames
     rng = np.random.default_rng(seed)
     _, height, width, _ = frames.shape
     # Mirrored past the edges: a blank corner would be learnt as good.
     edge = SHIFT + int(np.radians(TURN) * max(height, width) / 2) + 3
-    for number in range(len(frames), view_count(len(frames))):
+    for number in range(len(frames), augmented_count(len(frames))):
         padded = np.pad(
             frames[number % len(frames)], ((edge, edge), (edge, edge), (0, 0)), "reflect"
         )

@@ -69,10 +69,11 @@ class ClassifierScorer(Scorer):
         with torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
             network = Network(backbone).requires_grad_(True).train()
-        optimiser = torch.optim.AdamW(network.parameters())
-        losses = _restore(network, optimiser, scorer.resume(checkpoints)[1])
+        optimizer = torch.optim.AdamW(network.parameters())
+        losses = _restore(network, optimizer, scorer.resume(checkpoints)[1])
         targets = torch.arange(2.0, device=best_device()).repeat_interleave(SAMPLES_PER_STEP)
         steps = settings.steps or STEPS
+        schedule = scorer.warmup_cosine(optimizer, 3e-4, steps, steps_done=len(losses))
         progress = Progress("Training", steps)
         progress.advance(len(losses))
         for step in range(len(losses), steps):
@@ -84,29 +85,29 @@ class ClassifierScorer(Scorer):
             pasted = [samples[number].render(frames) for number in drawn]
             logits = network.logits(network(np.stack(good + pasted)))
             loss = binary_cross_entropy_with_logits(logits, targets)
-            losses.append(scorer.descend(optimiser, loss, 3e-4, step / steps))
+            losses.append(scorer.optimizer_step(optimizer, schedule, loss))
             if checkpoints and len(losses) % STEPS_PER_CHECKPOINT == 0:
                 checkpoints.save(
-                    len(losses), scorer.to_bytes(_snapshot(network, optimiser, losses))
+                    len(losses), scorer.to_bytes(_snapshot(network, optimizer, losses))
                 )
             progress.advance()
         return network.state_dict(), losses
 
 
-def _snapshot(network: Network, optimiser: torch.optim.Optimizer, losses: list[float]) -> State:
-    moments = {str(number): state for number, state in optimiser.state_dict()["state"].items()}
+def _snapshot(network: Network, optimizer: torch.optim.Optimizer, losses: list[float]) -> State:
+    moments = {str(number): state for number, state in optimizer.state_dict()["state"].items()}
     saved = nest(network=network.state_dict(), optimiser=nest(**moments))
     return {**saved, "losses": torch.tensor(losses)}
 
 
-def _restore(network: Network, optimiser: torch.optim.Optimizer, saved: State) -> list[float]:
+def _restore(network: Network, optimizer: torch.optim.Optimizer, saved: State) -> list[float]:
     """Returns the losses so far."""
     if not saved:
         return []
     network.load_state_dict(part_of(saved, "network"))
     for number, parameter in enumerate(network.parameters()):
-        # Laid out in memory as their parameter is, which the optimiser's kernels rely on.
-        optimiser.state[parameter] = {
+        # Laid out in memory as their parameter is, which the optimizer's kernels rely on.
+        optimizer.state[parameter] = {
             name: value if name == "step" else torch.empty_like(parameter).copy_(value)
             for name, value in part_of(saved, f"optimiser.{number}").items()
         }

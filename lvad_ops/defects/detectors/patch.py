@@ -15,9 +15,9 @@ from lvad_ops.backbones.hardware import best_device
 from lvad_ops.backbones.inference import BATCH_SIZE, in_batches
 from lvad_ops.backbones.weights import load_model
 from lvad_ops.defects.detectors import presence, scorer
-from lvad_ops.defects.detectors.augment import view_count, views
+from lvad_ops.defects.detectors.augment import augment, augmented_count
 from lvad_ops.defects.detectors.patch_features import PatchFeatures
-from lvad_ops.defects.detectors.patch_head import CONTEXT, Judge, describe, train_judge
+from lvad_ops.defects.detectors.patch_head import CONTEXT, PatchHead, describe, train_head
 from lvad_ops.defects.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
 from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.methods.calibration import suspects
@@ -35,7 +35,10 @@ STEPS = 700
 
 _RARITY_SAMPLE = 4000
 _ROWS_AT_ONCE = 16_384
+# The stages of a training after which a checkpoint is saved.
 _EMBEDDED, _SCREENED = 1, 2
+# The prefix of the `PatchHead`'s tensors in model files.
+_HEAD = "judge"
 
 
 class PatchScorer(Scorer):
@@ -45,12 +48,12 @@ class PatchScorer(Scorer):
         on_device = {key: value.to(best_device()) for key, value in state.items()}
         self._memory = PatchMemory(part_of(on_device, "memory"))
         self._presence = part_of(on_device, "presence")
-        self._judge = Judge(len(state["judge.centre"])).to(best_device())
-        self._judge.load_state_dict(part_of(state, "judge"))
+        self._head = PatchHead(len(state[f"{_HEAD}.centre"])).to(best_device())
+        self._head.load_state_dict(part_of(state, _HEAD))
 
     def score_batch(self, frames: Images) -> tuple[Tensor, Tensor]:
         patches = self._features(frames)
-        heat = self._judge(describe(self._memory, patches.flatten(0, 2)))
+        heat = self._head(describe(self._memory, patches.flatten(0, 2)))
         scores = _image_scores(heat.view(len(frames), -1))
         absence = presence.penalty(self._presence, patches.mean(dim=(1, 2)))
         return scores + absence, heat.view(patches.shape[:3])
@@ -77,25 +80,25 @@ class PatchScorer(Scorer):
         )
 
         if reached < _SCREENED:
-            memory, judge, losses = _fit(
+            memory, head, losses = _fit(
                 patches, torch.ones(len(frames), dtype=torch.bool), settings
             )
-            saved["trusted"] = _screen(good[: len(frames)], memory, judge)
+            saved["trusted"] = _screen(good[: len(frames)], memory, head)
             if checkpoints:
                 checkpoints.save(_SCREENED, scorer.to_bytes(saved))
         # If screening has just kept every image, a second fit would repeat the first.
         if reached >= _SCREENED or not saved["trusted"].all():
-            memory, judge, losses = _fit(patches, saved["trusted"], settings)
+            memory, head, losses = _fit(patches, saved["trusted"], settings)
         weights = features.weights.state_dict()
         whole = presence.fit(_mean_patches(good[: len(frames)])[saved["trusted"]])
-        parts = {"memory": memory.state, "judge": judge.state_dict(), "presence": whole}
+        parts = {"memory": memory.state, _HEAD: head.state_dict(), "presence": whole}
         return nest(features=weights, **parts), losses
 
 
 @dataclass(frozen=True)
 class _Patches:
-    good: Tensor  # (views, patches, width)
-    rarity: Tensor  # (views, patches)
+    good: Tensor  # (augmented images, patches, width)
+    rarity: Tensor  # (augmented images, patches)
     positives: Tensor  # (samples, top patches, width)
     pairs: Tensor  # (samples, 2): target and donor
 
@@ -109,11 +112,11 @@ def _image_scores(heat: Tensor) -> Tensor:
 
 
 def _embed_good(features: PatchFeatures, frames: Images, seed: int) -> Tensor:
-    count = view_count(len(frames))
+    count = augmented_count(len(frames))
     progress = Progress("Embedding good images", count)
     good, done = torch.empty(0), 0
     for batch in in_batches(
-        lambda batch: features(np.stack(batch)).flatten(1, 2), views(frames, seed)
+        lambda batch: features(np.stack(batch)).flatten(1, 2), augment(frames, seed)
     ):
         if not done:
             good = batch.new_empty((count, *batch.shape[1:]), dtype=torch.float16)
@@ -174,7 +177,7 @@ def _mean_patches(good: Tensor) -> Tensor:
 
 def _fit(
     patches: _Patches, trusted: Tensor, settings: RetrainSettings
-) -> tuple[PatchMemory, Judge, list[float]]:
+) -> tuple[PatchMemory, PatchHead, list[float]]:
     Progress("Finding nearest good patches")
     generator = torch.Generator().manual_seed(settings.seed)
     every, per_image = patches.good.flatten(0, 1), patches.good.shape[1]
@@ -205,15 +208,15 @@ def _fit(
     positives = described(patches.positives[usable].flatten(0, 1), targets.to(every.device))
 
     steps = settings.steps or STEPS
-    return memory, *train_judge(negatives, positives, negatives[: len(even)], steps, settings.seed)
+    return memory, *train_head(negatives, positives, negatives[: len(even)], steps, settings.seed)
 
 
-def _screen(good: Tensor, memory: PatchMemory, judge: Judge) -> Tensor:
+def _screen(good: Tensor, memory: PatchMemory, head: PatchHead) -> Tensor:
     """Which training images look good when each is compared only with the others."""
 
     def scores(numbers: list[int]) -> Tensor:
         own = torch.tensor(numbers, device=good.device).repeat_interleave(good.shape[1])
-        heat = judge(describe(memory, good[numbers].flatten(0, 1).float(), own))
+        heat = head(describe(memory, good[numbers].flatten(0, 1).float(), own))
         return _image_scores(heat.view(len(numbers), -1))
 
     progress, found = Progress("Screening good images for defects", len(good)), []

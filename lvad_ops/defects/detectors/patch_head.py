@@ -23,12 +23,12 @@ _BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
 
 
 def describe(memory: PatchMemory, patches: Tensor, own_image: Tensor | None = None) -> Tensor:
-    """What the judge sees: context, then the absolute difference from the nearest good patch."""
+    """What the head sees: context, then the absolute difference from the nearest good patch."""
     context = memory.project(patches)[:, -CONTEXT:]
     return torch.cat([context, memory.differences(patches, own_image).abs()], dim=1)
 
 
-class Judge(nn.Module):
+class PatchHead(nn.Module):
     """From a patch's description to its heat, which is near 0 for an average good one."""
 
     centre: Tensor
@@ -56,32 +56,33 @@ class Judge(nn.Module):
         return heat
 
 
-def train_judge(
+def train_head(
     negatives: Tensor, positives: Tensor, ordinary: Tensor, steps: int, seed: int
-) -> tuple[Judge, list[float]]:
+) -> tuple[PatchHead, list[float]]:
     """All are descriptions. `ordinary`, of evenly drawn good patches, sets the heat's scale."""
     generator = torch.Generator().manual_seed(seed)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        judge = Judge(negatives.shape[1]).to(negatives.device)
-    judge.spread, judge.centre = torch.std_mean(negatives, dim=0)
-    judge.spread += 0.01
-    judge.spread[:CONTEXT] /= CONTEXT_GAIN
-    optimiser = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
+        head = PatchHead(negatives.shape[1]).to(negatives.device)
+    head.spread, head.centre = torch.std_mean(negatives, dim=0)
+    head.spread += 0.01
+    head.spread[:CONTEXT] /= CONTEXT_GAIN
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.05)
+    schedule = scorer.warmup_cosine(optimizer, 2e-3, steps)
     is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
     targets, losses = is_positive.to(negatives).clamp(LABEL_SMOOTHING, 1 - LABEL_SMOOTHING), []
     progress = Progress("Training", steps)
-    for step in range(steps):
+    for _ in range(steps):
         batch = [
             rows[torch.randint(len(rows), (count,), generator=generator)]
             for rows, count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES))
         ]
         with scorer.mixed_precision():
-            logits = judge.logit(torch.cat(batch))
+            logits = head.logit(torch.cat(batch))
         loss = binary_cross_entropy_with_logits(logits, targets)
-        losses.append(scorer.descend(optimiser, loss, 2e-3, step / steps))
+        losses.append(scorer.optimizer_step(optimizer, schedule, loss))
         progress.advance()
     with torch.no_grad():
-        judge.deviation, judge.usual = torch.std_mean(judge.evidence(ordinary), dim=0)
-        judge.deviation += 1e-6
-    return judge, losses
+        head.deviation, head.usual = torch.std_mean(head.evidence(ordinary), dim=0)
+        head.deviation += 1e-6
+    return head, losses

@@ -12,6 +12,8 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from torch.optim.lr_scheduler import LambdaLR
 
 from lvad_ops.backbones.hardware import best_device, has_bfloat16
 from lvad_ops.backbones.inference import in_batches
@@ -88,12 +90,28 @@ def resume(checkpoints: Checkpoints | None) -> tuple[int, State]:
     return (newest[0], safetensors.torch.load(newest[1])) if newest else (0, {})
 
 
-def descend(optimiser: torch.optim.Optimizer, loss: Tensor, peak_rate: float, done: float) -> float:
-    """One step, at the share `done` of a schedule that warms up and then falls as a cosine."""
-    rate = peak_rate * min(1, 0.05 + done / 0.1) * (1 + math.cos(math.pi * done)) / 2
-    for group in optimiser.param_groups:
-        group["lr"] = rate
-    optimiser.zero_grad()
+def warmup_cosine(
+    optimizer: Optimizer, peak_rate: float, steps: int, steps_done: int = 0
+) -> LambdaLR:
+    """Return a learning-rate schedule with a linear warm-up and a cosine decay.
+
+    The warm-up takes about a tenth of `steps`. A resumed training gives its `steps_done`.
+    """
+
+    def rate(step: int) -> float:
+        done = step / steps
+        return peak_rate * min(1, 0.05 + done / 0.1) * (1 + math.cos(math.pi * done)) / 2
+
+    # LambdaLR multiplies by the initial rate. With 1, that adds no rounding to change a model.
+    for group in optimizer.param_groups:
+        group["initial_lr"] = 1.0
+    return LambdaLR(optimizer, rate, last_epoch=steps_done - 1)
+
+
+def optimizer_step(optimizer: Optimizer, schedule: LambdaLR, loss: Tensor) -> float:
+    """Update the weights from `loss`, advance the schedule, and return the loss's value."""
+    optimizer.zero_grad()
     loss.backward()
-    optimiser.step()
+    optimizer.step()
+    schedule.step()
     return float(loss.item())

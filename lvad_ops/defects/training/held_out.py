@@ -55,9 +55,9 @@ def _labelled_cases(
         decoded(_at_depth_of(d, rows), folder, max(d.frame), partial(to_frame, size=d.frame))
         for d in detectors
     ]
-    for row, *views in zip(rows, *streams, strict=True):
-        if all(pixels is not None for _, pixels in views):
-            yield "defect" if row["defective"] else "good", [pixels for _, pixels in views]
+    for row, *decodings in zip(rows, *streams, strict=True):
+        if all(pixels is not None for _, pixels in decodings):
+            yield "defect" if row["defective"] else "good", [pixels for _, pixels in decodings]
 
 
 def _pseudo_cases(
@@ -75,14 +75,14 @@ def _pseudo_cases(
         # A few held-out images may have no similar pair, although the training images do.
         made = cutpaste.plain(frames, PSEUDO_DEFECTS, PSEUDO_DEFECT_SEED)
 
-    def views(picture: Callable[[Pixels], Pixels]) -> list[Pixels]:
+    def for_each_detector(picture: Callable[[Pixels], Pixels]) -> list[Pixels]:
         return [
             to_frame(Image.fromarray(picture(own_frames)), detector.frame)
             for detector, (_, own_frames) in zip(detectors, loaded, strict=True)
         ]
 
-    yield from (("good", views(itemgetter(number))) for number in range(len(frames)))
-    yield from (("pseudo", views(sample.render)) for sample in made.samples)
+    yield from (("good", for_each_detector(itemgetter(number))) for number in range(len(frames)))
+    yield from (("pseudo", for_each_detector(sample.render)) for sample in made.samples)
 
 
 def _score(cases: Iterable[Case], detectors: list[DefectDetector], total: int) -> list[Scores]:
@@ -92,7 +92,7 @@ def _score(cases: Iterable[Case], detectors: list[DefectDetector], total: int) -
     for batch in chunked(cases, enough_for_all_cores()):
         kinds += [kind for kind, _ in batch]
         for number, detector in enumerate(detectors):
-            frames = np.stack([views[number] for _, views in batch])
+            frames = np.stack([inputs[number] for _, inputs in batch])
             columns[number] += detector.score_frames(frames)[0].tolist()
         progress.advance(len(batch))
     is_good = np.array([kind == "good" for kind in kinds], bool)
