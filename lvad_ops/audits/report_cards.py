@@ -6,6 +6,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
+from more_itertools import map_reduce
+
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.report.writing import UNFLAGGED_CARDS
@@ -135,7 +137,4 @@ def _groups(db: Workspace, pictured: Relation, findings: Relation) -> list[list[
         pictured=pictured,
         findings=findings,
     )
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row["duplicate_group"]].append(row)
-    return list(groups.values())
+    return list(map_reduce(rows, lambda row: row["duplicate_group"]).values())

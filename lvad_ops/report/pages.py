@@ -30,5 +30,4 @@ def environment(*packages: str, **helpers: Any) -> jinja2.Environment:
 
 
 def write(file: IO[bytes], template: jinja2.Template, **values: Any) -> None:
-    for chunk in template.generate(values):
-        file.write(chunk.encode(errors="backslashreplace"))
+    template.stream(values).dump(file, "utf-8", errors="backslashreplace")

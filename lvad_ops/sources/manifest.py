@@ -12,6 +12,7 @@ from typing import IO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import longest_common_prefix
 
 from lvad_ops.errors import InputError
 from lvad_ops.sources import spreadsheet
@@ -68,7 +69,8 @@ def images_root(manifest: Folder) -> tuple[str, str]:
 
     That is the manifest's own if it holds all the images, and else the deepest that does.
     """
-    scheme, shared = "", None
+    scheme = ""
+    shared: list[str] | None = None
     for entry in entries(manifest):
         if scheme not in ("", entry.scheme):
             raise InputError(
@@ -76,9 +78,7 @@ def images_root(manifest: Folder) -> tuple[str, str]:
                 "Audit each on its own."
             )
         scheme, parts = entry.scheme, entry.name.split("/")[:-1]
-        shared = parts if shared is None else shared
-        while parts[: len(shared)] != shared:
-            shared.pop()
+        shared = parts if shared is None else list(longest_common_prefix([shared, parts]))
     if shared is None:
         raise InputError(f"{manifest} lists no images.")
     own_scheme, own_name = _split(manifest.url)
