@@ -1,4 +1,4 @@
-"""Numbers an audit's images class by class, so that each class's vectors lie in a row."""
+"""Numbers an audit's images class by class, so that each class's embeddings are consecutive."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from lvad_ops.storage.tables import Relation, Workspace
 
 @dataclass(frozen=True)
 class ClassSpan:
-    """A class has `count` positions from `start`. The first `distinct` of them are no copies."""
+    """The `count` positions of one class, from `start`. The first `distinct` are not copies."""
 
     label: str | None
     start: int
@@ -19,6 +19,8 @@ class ClassSpan:
 
 @dataclass(frozen=True)
 class ClassIndex:
+    """The position of every image, and the range of positions of every class."""
+
     # Each image's `label`, `image_id`, `position` and `is_copy`, and its place in the cache.
     table: Relation
     classes: list[ClassSpan]
@@ -27,9 +29,9 @@ class ClassIndex:
 def class_index(
     db: Workspace, files: Relation, images: Relation, sample: int | None = None
 ) -> ClassIndex:
-    """Each class's readable images in the order of their hashes, with their copies last.
+    """Number each class's readable images in the order of their hashes, with copies last.
 
-    With `sample`, it has only so many of each class, and no copies.
+    With `sample`, at most that many images of each class are included, and no copies.
     """
     table = db.table(
         """

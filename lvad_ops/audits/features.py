@@ -1,4 +1,4 @@
-"""The feature cache, kept by content and shared by every data set in a store."""
+"""The feature cache, which is keyed by content and shared by every data set in a store."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ _BATCH_ROWS = 4096
 
 
 class Extractor(Record):
-    """What a cache's first writer resolved its settings to. Every later one must match."""
+    """The weights and precision that a cache's first writer used. Later writers must match them."""
 
     weights_digest: str
     precision: Precision
 
 
 class FeatureCache(PartCache):
+    """Each image's embedding, thumbnail, quality measures and near-duplicate signature."""
+
     home = "cache/features"
     images_per_part = 1024
     schema = pa.schema(
@@ -48,6 +50,7 @@ class FeatureCache(PartCache):
         self._extractor_file = f"{self._root}/extractor.json"
 
     def extractor(self) -> Extractor | None:
+        """Return the cache's `Extractor`, or None if it has none. A damaged record is deleted."""
         try:
             return self._store.read_record(self._extractor_file, Extractor)
         except FileNotFoundError:
@@ -57,7 +60,7 @@ class FeatureCache(PartCache):
             return None
 
     def claim(self, extractor: Extractor) -> Extractor:
-        """Record `extractor` unless another writer came first. Return the one that stands."""
+        """Record `extractor` unless another writer came first, and return the recorded one."""
         self._folder.create(self._extractor_file, extractor.to_bytes())
         standing = self._store.read_record(self._extractor_file, Extractor)
         if standing.weights_digest != extractor.weights_digest:
@@ -69,7 +72,10 @@ class FeatureCache(PartCache):
 
     @contextmanager
     def gather(self, db: Workspace, table: Relation) -> Iterator[GatheredVectors]:
-        """The vectors that `table` (part, row, position) names, read in one pass over the cache."""
+        """Yield the embeddings of the images in `table`, read in one pass over the cache.
+
+        `table` has each image's `part` and `row` in the cache, and its `position` in the result.
+        """
         with tempfile.TemporaryFile() as scratch:
             gathered = GatheredVectors(scratch)
             for positions, column in self._fetch(db, table, "vector"):
@@ -78,7 +84,10 @@ class FeatureCache(PartCache):
 
     @contextmanager
     def signatures(self, db: Workspace, table: Relation, width: int) -> Iterator[NDArray[np.uint8]]:
-        """As `gather`. They are needed in no order, so here a memory map serves."""
+        """Yield the signatures of the images in `table`, as an array of shape (images, width).
+
+        `table` is as for `gather`. Signatures are read in random order, so they are memory-mapped.
+        """
         count = db.count(table)
         with tempfile.TemporaryFile() as scratch:
             mapped = np.asarray(np.memmap(scratch, np.uint8, "w+", shape=(count, width)))
@@ -108,17 +117,19 @@ class GatheredVectors:
         self._scratch, self._row_bytes = scratch, 0
 
     def put(self, positions: list[int], vectors: NDArray[np.float32]) -> None:
+        """Store each row of `vectors` at its position."""
         self._row_bytes = vectors[0].nbytes
         for position, vector in zip(positions, vectors, strict=True):
             self._scratch.seek(position * self._row_bytes)
             self._scratch.write(vector.data)
 
     def read(self, start: int, count: int) -> NDArray[np.float32]:
+        """Return `count` consecutive vectors, beginning at the position `start`."""
         self._scratch.seek(start * self._row_bytes)
         data = self._scratch.read(count * self._row_bytes)
         return np.frombuffer(data, np.float32).reshape(count, -1)
 
     def batches(self, start: int, count: int) -> Iterator[tuple[int, NDArray[np.float32]]]:
-        """Each batch with the position of its first vector."""
+        """Yield `count` vectors from `start` in batches, each with its first vector's position."""
         for first in range(start, start + count, _BATCH_ROWS):
             yield first, self.read(first, min(_BATCH_ROWS, start + count - first))

@@ -1,4 +1,4 @@
-"""The manifests and tables of an audit's steps."""
+"""The records and tables of an audit's steps."""
 
 from __future__ import annotations
 
@@ -34,6 +34,8 @@ NEIGHBOURS = pa.schema(
 
 
 class Plan(Step):
+    """The record of an audit's plan, which divides the uncached images into shards."""
+
     kind = "plan"
 
     scan: str
@@ -44,14 +46,17 @@ class Plan(Step):
 
     @property
     def part_prefix(self) -> str:
-        """What the names of the cache parts made for this plan begin with."""
+        """The prefix of the names of the cache parts that are written for this plan."""
         return self.attempt
 
     def work(self, shard: int) -> str:
+        """Return the path of the table that lists the images of one shard."""
         return self.file(f"shard-{shard}.parquet")
 
 
 class Extraction(Step):
+    """The record of one shard whose images have been embedded into the feature cache."""
+
     kind = "extract"
 
     plan: str
@@ -60,9 +65,11 @@ class Extraction(Step):
 
 
 class ClassModel(BaseModel):
+    """The outlier model of one class. `model` is the path of its file in the store."""
+
     label: str | None
     model: str
-    # A digest of all that shaped it.
+    # A digest of the images and settings that the model was fitted with.
     inputs: str
     method: str
     fitted_on: int
@@ -70,6 +77,8 @@ class ClassModel(BaseModel):
 
 
 class Fit(Step):
+    """The record of the step that groups copies and fits an outlier model to each class."""
+
     kind = "fit"
 
     scan: str
@@ -86,6 +95,8 @@ class Fit(Step):
 
 
 class Scores(Step):
+    """The record of the step that gives each image its outlier score."""
+
     kind = "score"
 
     fit: str

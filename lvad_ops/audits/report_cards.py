@@ -1,4 +1,4 @@
-"""What an audit's report shows."""
+"""Chooses the images and changes that an audit's report shows."""
 
 from __future__ import annotations
 
@@ -30,8 +30,10 @@ class Card:
 
 @dataclass(frozen=True)
 class Galleries:
+    """The images in each section of an audit's report."""
+
     issues: dict[str, list[Card]]
-    # The file to keep comes first.
+    # Groups of duplicates. In each, the file to keep comes first.
     groups: list[list[Row]]
     drifted: list[Card]
     unflagged: list[Card]
@@ -45,6 +47,7 @@ def galleries(
     features: FeatureCache,
     issues: list[str],
 ) -> Galleries:
+    """Choose the images for each section of the report, and fetch their thumbnails."""
     pictured = db.table(
         """
         SELECT r.*, part, "row", count(*) OVER (PARTITION BY image_id, label) AS files
@@ -94,7 +97,7 @@ def galleries(
 
 
 def first_changes(db: Workspace, changes: Relation) -> list[Row]:
-    """The first few of each kind."""
+    """Return the first `CHANGES_PER_KIND` changes of each kind, in the order of their paths."""
     return list(
         db.rows(
             "FROM changes QUALIFY row_number() OVER (PARTITION BY change ORDER BY path, issue) "
@@ -105,6 +108,7 @@ def first_changes(db: Workspace, changes: Relation) -> list[Row]:
 
 
 def _typical(db: Workspace, pictured: Relation) -> dict[str | None, list[Row]]:
+    """Return each class's lowest-scoring unflagged images, preferring those that are not new."""
     typical = defaultdict(list)
     for image in db.rows(
         "FROM pictured WHERE NOT flagged "
@@ -118,7 +122,7 @@ def _typical(db: Workspace, pictured: Relation) -> dict[str | None, list[Row]]:
 
 
 def _groups(db: Workspace, pictured: Relation, findings: Relation) -> list[list[Row]]:
-    """New ones first, then leaks."""
+    """Return the groups of duplicates to show: new ones first, and then leaks between splits."""
     rows = db.rows(
         f"""
         WITH chosen AS (

@@ -1,4 +1,4 @@
-"""Pictures made for people to look at."""
+"""Draws contact sheets of pseudo-defects, and heatmap overlays."""
 
 from __future__ import annotations
 
@@ -16,12 +16,12 @@ if TYPE_CHECKING:
 
 _SHEET_COLUMNS, _SHEET_SAMPLES, _TILE_WIDTH = 6, 24, 256
 _BOX_MARGIN = 5
-# Heat, where good parts seldom pass 1, and its red, green, blue and opacity.
+# Maps heatmap values, which seldom exceed 1 on good parts, to red, green, blue and opacity.
 _HEAT = {0.6: (255, 220, 0, 0), 1.0: (255, 190, 0, 110), 1.6: (235, 20, 20, 170)}
 
 
 def contact_sheet(images: Images, samples: Sequence[Sample]) -> bytes:
-    """A JPEG of the first samples, each with a frame that stands clear of its patch."""
+    """Return a JPEG of the first pseudo-defects, each with a red box around its pasted patch."""
     shown = samples[:_SHEET_SAMPLES]
     width, height = _TILE_WIDTH, round(_TILE_WIDTH * images.shape[1] / images.shape[2])
     rows = math.ceil(len(shown) / _SHEET_COLUMNS)
@@ -37,7 +37,10 @@ def contact_sheet(images: Images, samples: Sequence[Sample]) -> bytes:
 
 
 def heat_overlay(heatmap: ArrayLike) -> bytes:
-    """A translucent PNG to stretch over the image. One scale for all, so good parts stay clear."""
+    """Return a heatmap as a translucent PNG to stretch over its image.
+
+    All heatmaps share one colour scale, so that good parts stay clear.
+    """
     heat = np.asarray(heatmap)
     channels = [
         np.interp(heat, list(_HEAT), levels) for levels in zip(*_HEAT.values(), strict=True)

@@ -1,4 +1,4 @@
-"""The manifests and tables of a retraining's steps."""
+"""The records and tables of a retraining's steps."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from lvad_ops.storage.records import Record, Step
 # `role` is "train", "calibration", "gate", or "validation" for the user's labelled images.
 SELECTED = pa.schema([*WORK, ("role", pa.string()), ("defective", pa.bool_())])
 
-# Boxes are in pixels of the frame size that the step's manifest gives.
+# Boxes are in pixels of the frame size that the step's record gives.
 SAMPLES = pa.schema(
     {
         "target": pa.string(),
@@ -28,6 +28,8 @@ SAMPLES = pa.schema(
 
 
 class Selection(Step):
+    """The record of the step that chooses a retraining's images and gives each its role."""
+
     kind = "select"
 
     audit: str
@@ -39,9 +41,9 @@ class Selection(Step):
     frame: tuple[int, int]
     settings: RetrainSettings
     roles: dict[str, int]
-    # Flagged by the audit, or copies of an image that is held out.
+    # The number of images that the audit flagged, or that are copies of a held-out image.
     left_out: int
-    # Of the images and the settings: equal digests would train equal models.
+    # A digest of the images and the settings. Equal digests would train equal models.
     digest: str
 
     @property
@@ -50,6 +52,8 @@ class Selection(Step):
 
 
 class PseudoDefects(Step):
+    """The record of the step that makes pseudo-defects, with its SSIM thresholds `t1` and `t2`."""
+
     kind = "cutpaste"
 
     selection: str
@@ -68,6 +72,8 @@ class PseudoDefects(Step):
 
 
 class Training(Step):
+    """The record of the step that trains a model and calibrates its threshold."""
+
     kind = "train"
 
     selection: str
@@ -88,18 +94,20 @@ class Appearance(Record):
 
 
 def appearance_path(model: str) -> str:
-    """Where the `Appearance` of the model at this path is stored."""
+    """Return the store path of the `Appearance` that belongs to the model file at `model`."""
     return f"{model.rpartition('/')[0]}/appearance.json"
 
 
 class Metrics(BaseModel):
+    """How well one model separates defects from good images that it was not trained on."""
+
     good_images: int
     false_alarms: int
     defects: int
-    # On labelled defects; absent without any.
+    # These are measured on labelled defects, and are None without any.
     auroc: float | None
     recall: float | None
-    # On pseudo-defects, which stand in where there are no labelled ones, or too few.
+    # These are measured on pseudo-defects, where there are no labelled defects or too few.
     pseudo_auroc: float | None
     pseudo_recall: float | None
 
@@ -122,6 +130,8 @@ class BestVersions(BaseModel):
 
 
 class Evaluation(Step):
+    """The record of a candidate's comparison with the live model and the best earlier versions."""
+
     kind = "evaluate"
 
     version: str
@@ -145,6 +155,8 @@ class Evaluation(Step):
 
 
 class Promotion(Step):
+    """The record of the step that makes an accepted candidate the live model."""
+
     kind = "promote"
 
     evaluation: str

@@ -1,4 +1,4 @@
-"""Model versions, the live one, and who is held out. Records are only ever added."""
+"""Append-only records of a model's versions, its live version and its held-out images."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ from lvad_ops.storage.store import R, Store
 
 
 class Version(Record):
+    """A trained model, with the images, settings and metrics that it came from."""
+
     version: str
     created: datetime
     model: str
@@ -38,7 +40,7 @@ class Version(Record):
 
 
 class Change(Record):
-    """Makes a version live. The change with the highest number stands."""
+    """A promotion or rollback that made a version live. The highest-numbered one is in effect."""
 
     number: int
     version: str
@@ -48,6 +50,7 @@ class Change(Record):
 
 
 def model_names(store: Store) -> list[str]:
+    """Return the names in the store that have at least one model version."""
     return [name for name in store.folder.names("models") if Models(store, name).versions()]
 
 
@@ -59,14 +62,15 @@ class Models:
         self._root = f"models/{check_name(name)}"
 
     def versions(self) -> list[Version]:
-        """Oldest first."""
+        """Return all versions, oldest first."""
         return self._all("versions", Version)
 
     def newest(self) -> Iterator[Version]:
-        """Newest first, each read only when it is asked for."""
+        """Yield the versions newest first, reading each only when it is needed."""
         return (self.version(f"v{number}") for number in reversed(self._numbers("versions")))
 
     def version(self, version: str) -> Version:
+        """Read a version by its name, such as "v3" or "3", or raise `InputError`."""
         number = re.fullmatch(r"v?([0-9]{1,9})", version)
         if not number or not self._folder.exists(path := self._path("versions", int(number[1]))):
             # If the record is lost, this says so.
@@ -98,20 +102,26 @@ class Models:
                 return version
 
     def changes(self) -> list[Change]:
+        """Return every promotion and rollback, oldest first."""
         return self._all("live", Change)
 
     def live_change(self) -> Change | None:
+        """Return the last promotion or rollback, or None if no version has been live."""
         numbers = self._numbers("live")
         return self._change(numbers[-1]) if numbers else None
 
     def live(self) -> Version | None:
+        """Return the live version, or None if there is none."""
         change = self.live_change()
         return self.version(change.version) if change else None
 
     def make_live(
         self, version: str, *, after: int, reason: Literal["promotion", "rollback"], by: str
     ) -> Change:
-        """Succeeds only if change number `after` is still the last, so that none is overridden."""
+        """Make `version` live, provided that change number `after` is still the last one.
+
+        Raise `InputError` if another version went live in the meantime, so that none is overridden.
+        """
         model = self.version(version).model
         self._store.hold(run_location_of(model))
         if not self._folder.exists(model):
@@ -129,7 +139,7 @@ class Models:
         return standing
 
     def roll_back(self, by: str, to: str | None = None) -> Change:
-        """To the version named, or else to the one that the live model replaced."""
+        """Make the version `to` live, or by default the one that the live model replaced."""
         changes = self.changes()
         if to is None:
             # Replayed as a stack, so that a version that was itself withdrawn never comes back.
@@ -145,11 +155,12 @@ class Models:
         )
 
     def held_out(self) -> dict[str, Role]:
-        """Images that are held out although their hash would have them train."""
+        """Return the role of each content id that is held out although its hash says to train."""
         entries = (name.split(".") for name in self._folder.names(f"{self._root}/held-out"))
         return {content_id: cast(Role, role) for content_id, role in entries}
 
     def hold_out(self, roles: Mapping[str, Role]) -> None:
+        """Record that these content ids keep their held-out roles in every later training."""
         for content_id, role in roles.items():
             self._folder.create(f"{self._root}/held-out/{content_id}.{role}", b"")
 
@@ -172,7 +183,10 @@ class Models:
         return range(1, count_without_gaps(listed, locate, self._known_to_exist(kind)) + 1)
 
     def _known_to_exist(self, kind: str) -> int:
-        """The highest number that the last evaluated run refers to: a lost last record shows."""
+        """Return the highest record number that the last evaluated run refers to.
+
+        Losing the last record leaves no gap in the numbers, so only this reveals it.
+        """
         last = next(self._store.steps(self.name, "retrain", Evaluation), None)
         if last is None:
             return 0
@@ -186,7 +200,7 @@ class Models:
 
 
 def choose_model(store: Store, name: str | None, *, need_live: bool = True) -> Models:
-    """The model of `name`, or else the only one."""
+    """Return the versions of `name`, or those of the store's only model if `name` is None."""
     names = [n for n in model_names(store) if not need_live or Models(store, n).live_change()]
     if not names:
         raise InputError(

@@ -9,29 +9,29 @@ from lvad_ops.phrases import count
 
 
 def promise(calibration: Calibration, asked: float) -> str:
-    """What the threshold promises, and why if that is less than was asked."""
+    """Describe a threshold and its expected false-alarm rate, with any reason to expect more."""
     text = f"{calibration.threshold:.3g}, for {calibration.promised_rate:.1%} false alarms"
     if calibration.images < images_needed(asked):
         text += (
-            f". {calibration.images} held-out images can promise no fewer; "
+            f". {calibration.images} held-out images are too few for a lower rate; "
             f"{100 * asked:g}% needs {images_needed(asked)}"
         )
     if calibration.set_aside:
         text += (
-            f". Set aside as likely defective: {count(calibration.set_aside, 'held-out image')}; "
-            f"if good after all, expect {calibration.worst_case_rate:.1%}"
+            f". The threshold ignores {count(calibration.set_aside, 'held-out image')} as likely "
+            f"defective; if that is wrong, expect {calibration.worst_case_rate:.1%}"
         )
     return text
 
 
 def why_accepted(compared: Evaluation, tolerance: float) -> str:
-    """What the gate found, for a candidate that passed it."""
+    """Explain why a candidate passed the gate, with the figures that were compared."""
     candidate = compared.candidate
     defects = "" if candidate.defects else " on pseudo-defects"
     text = f"{compared.version} passed the gate. Its AUROC is {candidate.gate_auroc:.3f}{defects}"
     text += f", and the minimum is {compared.min_auroc:g}." if compared.min_auroc else "."
     if compared.live is None:
-        return f"{text} No model was live. Its false alarms are consistent with the target."
+        return f"{text} No model was live. Its false-alarm rate is within the target."
     others = {"the live model": compared.live, **compared.references}
     figures = " and ".join(f"{name} has {each.gate_auroc:.3f}" for name, each in others.items())
     return (
@@ -41,6 +41,7 @@ def why_accepted(compared: Evaluation, tolerance: float) -> str:
 
 
 def metrics(measured: Metrics) -> str:
+    """Summarise a model's AUROC, recall and false alarms in one line."""
     alarms = f"{measured.false_alarms} of {measured.good_images} good images flagged"
     if measured.recall is None:
         return f"AUROC {measured.gate_auroc:.3f} on pseudo-defects, {alarms}"
@@ -49,6 +50,7 @@ def metrics(measured: Metrics) -> str:
 
 
 def many_flags(flagged: int, images: int, promised_rate: float, only_new: bool) -> str:
+    """Return the warning that an inspection flagged far more images than expected."""
     return (
         f"{flagged:,} of {count(images, 'new image' if only_new else 'image')} "
         f"({flagged / images:.0%}) are flagged, far more than the model's false-alarm rate of "
@@ -58,7 +60,7 @@ def many_flags(flagged: int, images: int, promised_rate: float, only_new: bool) 
 
 
 def hints(found: Difference) -> list[str]:
-    """A sentence for each change of the set-up that the flagged images show."""
+    """Return a sentence for each change of lighting or framing that the flagged images show."""
     told = []
     if found.gain is not None:
         told.append(

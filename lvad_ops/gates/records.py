@@ -11,22 +11,26 @@ from lvad_ops.storage.records import Step
 
 
 class Counts(BaseModel):
-    """What a gate judges."""
+    """The numbers of files in a run's results, which a gate compares with its limits."""
 
     images: int
     unreadable: int
     skipped: int
     flagged: int
-    # Files with each issue.
+    # The number of files with each issue.
     issues: dict[str, int]
 
 
 class ScoredCounts(Counts):
+    """A run's counts, with the threshold that decided which images are flagged."""
+
     # The score above which an image is flagged.
     threshold: float
 
 
 class Acceptance(BaseModel):
+    """Who accepted an audit in spite of its drift or lost images, and when."""
+
     by: str
     at: datetime
     # The number of the decision that undoes it. The first release recorded none.
@@ -34,7 +38,7 @@ class Acceptance(BaseModel):
 
 
 class Judgement(BaseModel):
-    """What a gate makes of a run's counts."""
+    """The result of comparing a run's counts with a gate's limits."""
 
     # The first release did not record these.
     limits: GateSettings | None = None
@@ -47,11 +51,12 @@ class Judgement(BaseModel):
 
     @property
     def waivable(self) -> list[str]:
-        """The reasons for failing that an acceptance would waive, and none has."""
+        """The reasons for failing that an acceptance would waive. It is empty once one has."""
         return [] if self.drift_acceptance else [*self.losses, *filter(None, [self.drift])]
 
     @property
     def breaches(self) -> list[str]:
+        """A sentence for each reason why the gate fails."""
         return self.over_limits + self.waivable
 
     @property
@@ -65,7 +70,7 @@ class Verdict(Step, Judgement):
     kind = "gate"
 
     report: str
-    # The Airflow task that is the gate, and whether that task, which alone can update an asset,
-    # gave this verdict. Accepting and undoing give one without it.
+    # The id of the gate's Airflow task, and whether that task gave this verdict. Only the task can
+    # update an asset. Accepting an audit, or undoing that, gives a verdict without the task.
     task: str | None = None
     by_task: bool = True

@@ -48,17 +48,17 @@ _UPRIGHT = {
 
 
 @dataclass(frozen=True)
-class Picture:
+class DecodedImage:
     """An upright RGB image, perhaps reduced, and the upright size of its original."""
 
     image: Image.Image
     width: int
     height: int
-    # Equal, but for noise, in the image's re-saved and resized copies.
+    # A fingerprint that is nearly equal in the image's re-saved and resized copies.
     signature: bytes
 
     def thumbnail(self, side: int = THUMBNAIL_SIDE) -> bytes:
-        """A small JPEG of the whole frame."""
+        """Return a JPEG of the whole image that is at most `side` pixels wide and high."""
         small = self.image.copy()
         small.thumbnail((side, side), Image.Resampling.BILINEAR)
         buffer = io.BytesIO()
@@ -76,6 +76,7 @@ class Probe:
 
     @property
     def need(self) -> Need | None:
+        """The image's requirement for a bit depth, or None for an 8-bit image."""
         if self.sample_type is None or self.depth_needed is None:
             return None
         return Need(self.sample_type, self.depth_needed)
@@ -83,6 +84,8 @@ class Probe:
 
 @dataclass(frozen=True)
 class _Reduced:
+    """A downscaled image, before its colours are converted and it is turned upright."""
+
     image: Image.Image
     # Reducing pads the last row and column, which would shift a signature against its copy's.
     extent: tuple[float, float]
@@ -91,10 +94,11 @@ class _Reduced:
     icc_profile: bytes | None
 
 
-def decode(data: bytes, *, side: int, bit_depth: BitDepth = None) -> Picture:
-    """Decode the first frame, at no more resolution than resizing it to `side` can use.
+def decode(data: bytes, *, side: int, bit_depth: BitDepth = None) -> DecodedImage:
+    """Decode a file's first frame to upright sRGB, at a resolution that suffices for `side`.
 
-    `bit_depth` sets the white of a high-bit-depth image. Without it, the image's own range does.
+    `bit_depth` sets which value is white in a high-bit-depth image. Without it, the image's own
+    range does. Raise `UnreadableImage` if the file is damaged, too large or not an image.
     """
     enough = side * 3 // 2
     with _opened(data) as file:
@@ -111,11 +115,11 @@ def decode(data: bytes, *, side: int, bit_depth: BitDepth = None) -> Picture:
         image, small = image.transpose(turn), small.transpose(turn)
         if reduced.orientation > 4:
             width, height = height, width
-    return Picture(image, width, height, copies.signature(small))
+    return DecodedImage(image, width, height, copies.signature(small))
 
 
 def probe(data: bytes) -> Probe:
-    """Check the header. Only a high-bit-depth image is decoded, to find the depth that it needs."""
+    """Check a file's header, and decode a high-bit-depth image to find the depth that it needs."""
     with _opened(data) as file:
         if not isinstance(file, Raster):
             stored_pixels = math.prod(file.size)
@@ -131,6 +135,7 @@ def probe(data: bytes) -> Probe:
 
 @contextmanager
 def _opened(data: bytes) -> Iterator[ImageFile.ImageFile | Raster]:
+    """Open an image, and turn any decoder's error in the block into `UnreadableImage`."""
     if not data:
         raise UnreadableImage(EMPTY)
     try:
@@ -198,7 +203,7 @@ def _reduce_raster(file: Raster, file_bytes: int, enough: int, bit_depth: BitDep
 
 @contextmanager
 def _room_for(file_bytes: int, loading: int, size: tuple[int, int], enough: int) -> Iterator[int]:
-    """Reserve the memory to load an image and reduce it. Yields the factor to reduce it by."""
+    """Reserve the memory to load and downscale an image, and yield the factor to reduce it by."""
     factor = max(1, min(size) // (2 * enough))
     # A long, narrow image is hardly reduced, and is then copied to convert its colours and turn it.
     needed = loading + 12 * math.prod(size) // factor**2
@@ -210,7 +215,7 @@ def _room_for(file_bytes: int, loading: int, size: tuple[int, int], enough: int)
 def _reduce_by_strips(
     strip: Callable[[slice], Image.Image], size: tuple[int, int], factor: int
 ) -> Image.Image:
-    """The same pixels as flattening the whole image and reducing it would give."""
+    """Flatten and downscale an image strip by strip, with the same result as doing so at once."""
     parts = [_on_white(strip(rows)).reduce(factor) for rows in strips(*size, multiple=factor)]
     image = Image.new(parts[0].mode, (parts[0].width, sum(part.height for part in parts)))
     for number, part in enumerate(parts):

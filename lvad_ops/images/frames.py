@@ -1,4 +1,4 @@
-"""The one size that a detector sees all its images at."""
+"""Resizes images to a frame, which is the one input size that a detector uses."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _MAX_ASPECT = 4
 
 
 def frame_size(sizes: Iterable[Size], side: int) -> Size:
-    """The images' usual shape, with about `side` squared pixels."""
+    """Return a size with the images' median aspect ratio and about `side` squared pixels."""
     aspect = statistics.median(width / height for width, height in sizes)
     stretch = math.sqrt(min(max(aspect, 1 / _MAX_ASPECT), _MAX_ASPECT))
     width, height = (
@@ -28,11 +28,11 @@ def frame_size(sizes: Iterable[Size], side: int) -> Size:
 
 
 def to_frame(image: Image.Image, size: Size) -> Pixels:
-    """Nothing is cropped, so a heatmap only needs stretching to lie on the original."""
+    """Resize an image without cropping, so that its heatmap covers the whole original."""
     return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
 
 
 def stretched(heatmap: ArrayLike, size: Size) -> NDArray[np.float32]:
-    """A coarse heatmap at the size of the original image."""
+    """Resize a coarse heatmap to `size`, which is that of the original image."""
     coarse = Image.fromarray(np.asarray(heatmap, np.float32))
     return np.asarray(coarse.resize(size, Image.Resampling.BILINEAR))

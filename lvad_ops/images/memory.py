@@ -14,7 +14,7 @@ MAX_DECODING_BYTES = 2**31
 
 
 class Budget:
-    """Bytes that threads share. A request for more than all of them is served alone."""
+    """A number of bytes that threads share. A request for more than the total is served alone."""
 
     def __init__(self, total: int) -> None:
         self.total = total

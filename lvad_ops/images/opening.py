@@ -11,7 +11,7 @@ import pillow_heif
 from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from lvad_ops.images.raster import Raster
-from lvad_ops.images.samples import Samples
+from lvad_ops.images.samples import PixelSamples
 
 MAX_PIXELS = 250_000_000
 MAX_PNG_METADATA_BYTES = 2**26
@@ -31,9 +31,10 @@ PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY = MAX_PNG_METADAT
 
 
 def open_image(stream: io.BytesIO, data: bytes) -> ImageFile.ImageFile | Raster:
-    """Pillow's image, not yet loaded, if it has 8 bits a sample and Pillow can read it.
+    """Read a file's header, without decoding its pixels.
 
-    `stream` reads `data`, and must stay open for as long as the result is used.
+    Return Pillow's image if it has 8 bits a sample and Pillow can read it, and otherwise a
+    `Raster`. `stream` reads `data`, and must stay open for as long as the result is used.
     """
     try:
         file = Image.open(stream, formats=FORMATS)
@@ -59,7 +60,7 @@ def open_image(stream: io.BytesIO, data: bytes) -> ImageFile.ImageFile | Raster:
             sample_type="float" if file.mode == "F" else "integer",
             # NumPy's array is joined from pieces, which makes two more copies.
             memory=file.width * file.height * 12,
-            read=lambda: Samples(np.asarray(file)[..., None]),
+            read=lambda: PixelSamples(np.asarray(file)[..., None]),
             orientation=partial(orientation_of, file),
             icc_profile=None,
         )
@@ -67,7 +68,7 @@ def open_image(stream: io.BytesIO, data: bytes) -> ImageFile.ImageFile | Raster:
 
 
 def loading_memory(file: ImageFile.ImageFile, stored_pixels: int) -> int:
-    """The bytes that loading takes at its peak. A JPEG may be loaded smaller than it is stored."""
+    """Estimate the peak bytes that loading takes. A JPEG may load smaller than it is stored."""
     loaded = file.width * file.height * (1 if file.mode in ("1", "L", "P") else 4)
     if file.format in ("JPEG", "MPO") and file.info.get("progressive"):
         # Every coefficient is kept until the last pass, at whatever size the image is loaded.
@@ -76,7 +77,7 @@ def loading_memory(file: ImageFile.ImageFile, stored_pixels: int) -> int:
 
 
 def orientation_of(file: Image.Image) -> int:
-    """The EXIF tag, or 1 for upright."""
+    """Return an image's EXIF orientation, or 1 (upright) if it is missing or damaged."""
     try:
         orientation: int = file.getexif().get(ExifTags.Base.Orientation, 1)
     except (SyntaxError, ValueError):
@@ -93,16 +94,21 @@ def _open_tiff(stream: io.BytesIO) -> Raster:
     return open_tiff(stream)
 
 
-def _read_png(data: bytes) -> Samples:
+def _read_png(data: bytes) -> PixelSamples:
     import imagecodecs
 
     # libpng turns a transparent colour into an alpha channel.
     bands = np.atleast_3d(imagecodecs.png_decode(data))
-    return Samples(bands) if bands.shape[2] % 2 else Samples(bands[..., :-1], bands[..., -1])
+    return (
+        PixelSamples(bands) if bands.shape[2] % 2 else PixelSamples(bands[..., :-1], bands[..., -1])
+    )
 
 
 def _png_orientation(file: Image.Image, data: bytes) -> int:
-    """Pillow decodes all the pixels to look for metadata after them, which is seldom there."""
+    """Return a PNG's EXIF orientation, if possible without decoding its pixels.
+
+    Pillow decodes them all to look for metadata after them, which is seldom there.
+    """
     if _PNG_EXIF.search(data, data.rfind(b"IDAT")):
         return orientation_of(Image.open(io.BytesIO(data), formats=["PNG"]))
     header = Image.Image()

@@ -21,13 +21,15 @@ STRIP_PIXELS = 2**19
 
 
 def strips(width: int, height: int, multiple: int = 1) -> Iterator[slice]:
-    """Ranges of rows that cover an image. Each begins at a multiple of `multiple`."""
+    """Yield ranges of rows that cover an image. Each begins at a multiple of `multiple`."""
     step = multiple * max(1, STRIP_PIXELS // (width * multiple))
     return (slice(top, min(top + step, height)) for top in range(0, height, step))
 
 
 @dataclass(frozen=True)
-class Samples:
+class PixelSamples:
+    """The colour and alpha values of a decoded image, in the file's own data type."""
+
     # Of shape (height, width, 1, 3 or 4), for grey, RGB or CMYK.
     colour: NDArray[Any]
     # Of shape (height, width).
@@ -37,7 +39,7 @@ class Samples:
     meaning: Literal["light", "premultiplied", "min-is-white"] = "light"
 
     def depth_needed(self) -> int:
-        """The smallest usual bit depth that holds the visible samples, but for stuck pixels."""
+        """Return the least usual bit depth that holds all visible samples but stuck pixels."""
         height, width, channels = self.colour.shape
         if channels == 4:
             # Inks span their type's range, however little of them a page uses.
@@ -56,7 +58,7 @@ class Samples:
         return next((depth for depth in DEPTHS if exceeding[depth] <= stuck), DEPTHS[-1])
 
     def to_8_bits(self, rows: slice, bit_depth: int) -> Image.Image:
-        """Some rows, scaled so that `2**bit_depth - 1` becomes 255."""
+        """Convert `rows` to an 8-bit image, scaled so that `2**bit_depth - 1` becomes 255."""
         values = _to_bytes(self._finite(rows), 2**bit_depth - 1)
         if self.meaning == "min-is-white":
             values = 255 - values

@@ -12,7 +12,7 @@ from tifffile import EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG
 
 from lvad_ops.errors import UnreadableImage
 from lvad_ops.images.raster import Raster
-from lvad_ops.images.samples import Samples
+from lvad_ops.images.samples import PixelSamples
 
 _COLOUR_CHANNELS: dict[int, int] = {
     PHOTOMETRIC.MINISBLACK: 1,
@@ -24,7 +24,7 @@ _READ_BYTES = 2**24
 
 
 def open_tiff(stream: io.BytesIO) -> Raster:
-    """The first page. Only its header is read."""
+    """Read the header of a TIFF's first page, without decoding its pixels."""
     page = tifffile.TiffFile(stream).pages.first
     dtype, channels = page.dtype, _COLOUR_CHANNELS.get(page.photometric)
     if dtype is None or dtype.kind not in "uif" or channels is None or page.bitspersample < 8:
@@ -49,7 +49,7 @@ def open_tiff(stream: io.BytesIO) -> Raster:
     )
 
 
-def _read(page: tifffile.TiffPage, channels: int) -> Samples:
+def _read(page: tifffile.TiffPage, channels: int) -> PixelSamples:
     if not all(page.databytecounts) and not page.is_tiled and "GDAL_NODATA" not in page.tags:
         # tifffile would fill them with black. Only sparse maps leave parts out on purpose.
         raise ValueError("some of the TIFF's strips were never written")
@@ -67,7 +67,7 @@ def _read(page: tifffile.TiffPage, channels: int) -> Samples:
         channels = 3
     inverted = page.photometric == PHOTOMETRIC.MINISWHITE
     premultiplied = kind == EXTRASAMPLE.ASSOCALPHA
-    return Samples(
+    return PixelSamples(
         colour=bands[..., :channels],
         alpha=None if alpha is None else bands[..., alpha],
         alpha_bits=page.bitspersample - (bands.dtype.kind == "i"),
@@ -76,7 +76,7 @@ def _read(page: tifffile.TiffPage, channels: int) -> Samples:
 
 
 def _pillow_agrees(page: tifffile.TiffPage) -> bool:
-    """Whether features that were cached from Pillow's reading of this page are right."""
+    """Return whether Pillow reads this page alike, so that features cached from it are valid."""
     planar = page.samplesperpixel > 1 and page.planarconfig == PLANARCONFIG.SEPARATE
     usual = page.dtype == np.uint16 or (page.dtype == np.float32 and page.parent.byteorder == "<")
     return bool(usual and not planar and page.photometric != PHOTOMETRIC.MINISWHITE)

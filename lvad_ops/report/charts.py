@@ -10,6 +10,8 @@ from lvad_ops.report.histogram import round_up
 
 @dataclass(frozen=True)
 class Point:
+    """A point of a line chart, with the text of its tooltip."""
+
     x: float
     y: float
     caption: str
@@ -17,6 +19,8 @@ class Point:
 
 @dataclass(frozen=True)
 class Chart:
+    """A line chart, laid out for a template. `first` and `last` label the ends of its x axis."""
+
     lines: dict[str, list[Point]]
     ticks: list[tuple[float, str]]  # y, text
     first: str
@@ -32,7 +36,11 @@ def line_chart(
     least_top: float,
     limit: float | None = None,
 ) -> Chart:
-    """A value or None for each of `steps`. The axis starts at 0, so that sizes are honest."""
+    """Lay out a line for each of `series`, which has a value or None for each of `steps`.
+
+    `show` formats a value. The y axis runs from 0, so that differences are not exaggerated, to at
+    least `least_top`. `limit` adds a horizontal line.
+    """
     highest = max([least_top, limit or 0, *(v for values in series.values() for v in values if v)])
     top = 2 * round_up(highest / 2)
 
@@ -55,4 +63,5 @@ def line_chart(
 
 
 def whole(number: float) -> str:
+    """Format a number as an integer with thousands separators."""
     return f"{number:,.0f}"

@@ -31,7 +31,7 @@ TILES = pa.schema(
         ("nearest", pa.list_(pa.int64())),
     ]
 )
-# Each filter's tiles are `count` in a row, from number `start`.
+# Each filter's tiles are `count` consecutive ones, beginning at the number `start`.
 FILTERS = pa.schema(
     {"view": "string", "of_class": "string", "only_new": "bool", "start": "int64", "count": "int64"}
 )
@@ -41,10 +41,17 @@ Tile = dict[str, Any]
 
 @dataclass(frozen=True)
 class Gallery:
+    """The stored tiles of one report. A tile is an image's row as the pages show it.
+
+    A filter is a view, such as "flagged" or an issue's name, optionally limited to one class and to
+    new images.
+    """
+
     store: Store
     report: Report
 
     def write(self, filters: Iterable[pa.RecordBatch], tiles: Iterable[pa.RecordBatch]) -> None:
+        """Store the table of filters, and the tiles in files of `ROWS_PER_FILE` rows."""
         write_batches(self.store.folder, self._path("filters"), FILTERS, filters)
         waiting, written = TILES.empty_table(), 0
         for batch in tiles:
@@ -56,25 +63,26 @@ class Gallery:
         self._write_file(written, waiting)
 
     def exists(self) -> bool:
-        """False once pruning has deleted the gallery, as it does for older audits."""
+        """Return whether the gallery is still stored. Pruning deletes those of older audits."""
         return self.store.folder.exists(self._path("filters"))
 
     def span(self, view: str, of_class: str = ANY_CLASS, only_new: bool = False) -> range:
-        """The numbers of the tiles that pass a filter."""
+        """Return the numbers of the tiles that match a filter."""
         found = self._matching(view=view, of_class=of_class, only_new=only_new)
         return (
             range(found[0]["start"], found[0]["start"] + found[0]["count"]) if found else range(0)
         )
 
     def counts(self, of_class: str, only_new: bool) -> dict[str, int]:
-        """The number of tiles in each view that has any."""
+        """Return the number of matching tiles in each view that has any."""
         return {f["view"]: f["count"] for f in self._matching(of_class=of_class, only_new=only_new)}
 
     def labels(self) -> list[str]:
+        """Return the sorted labels that the gallery can be filtered by."""
         return sorted(set(pc.unique(self._filters["of_class"]).to_pylist()) - {ANY_CLASS})
 
     def tiles(self, numbers: Iterable[int]) -> list[Tile]:
-        """Raises IndexError for a number that no tile has."""
+        """Read the tiles with these numbers, or raise `IndexError` if one does not exist."""
         total, files, tiles = pc.sum(self._filters["count"]).as_py(), {}, []
         for number in numbers:
             if not 0 <= number < total:

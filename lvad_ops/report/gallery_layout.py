@@ -7,14 +7,15 @@ import pyarrow as pa
 from lvad_ops.report.gallery import ANY_CLASS, Gallery
 from lvad_ops.storage.tables import Relation, Workspace
 
-# A file in a view, the file whose class and newness filter it, and its place in that view.
+# A file in a view. `judged` is the file whose class and newness the filters test, and `place`
+# orders the view.
 ENTRIES = pa.schema({"view": "string", "path": "string", "judged": "string", "place": "float64"})
 # For an image in a class, the ranks of the images to show beside it.
 NEARBY = pa.schema({"image_id": "string", "label": "string", "nearest": pa.list_(pa.int64())})
 
 
 def rank(db: Workspace, results: Relation, images: Relation) -> Relation:
-    """The files that are not skipped, each with its `rank` and its place in the cache.
+    """Return the files that are not skipped, each with its `rank` and its place in the cache.
 
     The view of all images comes first, so a readable image's rank is also its tile's number.
     """

@@ -12,7 +12,10 @@ _BARS_PER_TICK = 10
 
 
 def histogram(db: Workspace, results: Relation, threshold: float) -> Histogram:
-    """Heights are square roots of the counts, so that a single outlier shows."""
+    """Lay out the histogram of the scores in `results`.
+
+    Heights are square roots of the counts, so that a single outlier is visible.
+    """
     (scores,) = db.rows("SELECT low: min(score), high: max(score) FROM results", results=results)
     low = min(scores["low"], threshold, 0)
     high = max(scores["high"], threshold, low + 1)
@@ -53,6 +56,6 @@ def histogram(db: Workspace, results: Relation, threshold: float) -> Histogram:
 
 
 def round_up(value: float) -> float:
-    """The next of 1, 2, 5, 10, 20 and so on."""
+    """Round a positive number up to 1, 2 or 5 times a power of ten."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(factor * power for factor in (1, 2, 5, 10) if factor * power >= value)

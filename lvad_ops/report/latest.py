@@ -9,7 +9,7 @@ from lvad_ops.storage.store import Store
 
 
 def latest_path(name: str, file: str = "") -> str:
-    """Where in the store the copy called `file` lies, or else the folder of them all."""
+    """Return the store path of a name's latest copy of `file`, or of their folder by default."""
     return f"runs/{name}/latest/{file}".rstrip("/")
 
 

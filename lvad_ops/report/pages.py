@@ -11,7 +11,7 @@ from lvad_ops import phrases
 
 
 def environment(*packages: str, **helpers: Any) -> jinja2.Environment:
-    """The templates of `packages` and the shared ones, with `helpers` as their global names."""
+    """Load the templates of `packages` and the shared ones, with `helpers` as global names."""
     templates = jinja2.Environment(
         loader=jinja2.ChoiceLoader([jinja2.PackageLoader(p) for p in (*packages, __package__)]),
         autoescape=True,
@@ -30,4 +30,5 @@ def environment(*packages: str, **helpers: Any) -> jinja2.Environment:
 
 
 def write(file: IO[bytes], template: jinja2.Template, **values: Any) -> None:
+    """Render `template` into `file` as UTF-8, without holding the whole page in memory."""
     template.stream(values).dump(file, "utf-8", errors="backslashreplace")

@@ -9,6 +9,8 @@ from lvad_ops.storage.records import Step
 
 
 class Bar(BaseModel):
+    """One bar of a histogram, which counts the images with scores from `low` to `high`."""
+
     x: float
     height: float
     low: float
@@ -18,7 +20,7 @@ class Bar(BaseModel):
 
 
 class Histogram(BaseModel):
-    """Of a run's scores, from 0 to 1 on both axes."""
+    """The histogram of a run's scores, with positions from 0 to 1 on both axes."""
 
     bars: list[Bar]
     bar_width: float
@@ -28,9 +30,11 @@ class Histogram(BaseModel):
 
 
 class Report(Step):
+    """The record of the step that writes a run's HTML report and its gallery."""
+
     kind = "report"
 
-    # The step that wrote them: an audit's checks, or an inspection.
+    # The location of the step that wrote the results: an audit's checks, or an inspection.
     results: str
     counts: Counts
     histogram: Histogram

@@ -80,7 +80,7 @@ def write_report(
 
 
 def _reasons(db: Workspace, results: Relation, status: str) -> list[Row]:
-    """The commonest reasons for a status, each with its number of files and some examples."""
+    """Return the commonest reasons for a status, each with its number of files and examples."""
     rows = db.rows(
         "SELECT reason, count(*) AS files, min(path, 3) AS examples FROM results "
         "WHERE status = $status GROUP BY reason ORDER BY files DESC, reason LIMIT $most",

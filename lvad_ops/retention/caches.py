@@ -1,4 +1,4 @@
-"""Compacts the caches, and drops from them what no whole run needs."""
+"""Compacts the caches, and deletes what none of the runs that are kept whole needs."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _NAMED_BY_DIGEST = re.compile(r"([0-9a-f]{64}|[0-9]{9}\.[0-9a-f]{16})\.safetenso
 
 
 class CacheNeeds:
-    """What the runs that stay whole need of the caches."""
+    """Collects the cache entries that are needed by the runs that are kept whole."""
 
     def __init__(self, store: Store, db: Workspace) -> None:
         self.store, self.db = store, db
@@ -41,6 +41,7 @@ class CacheNeeds:
         self.wanted: dict[str, Relation] = defaultdict(lambda: db.from_rows(_CONTENTS, []))
 
     def add(self, run: RunFiles) -> None:
+        """Note the images, cache parts and class models that `run` refers to."""
         for step in run.committed:
             kind, location = step.partition("/")[0], f"{run.location}/{step}"
             if kind == Plan.kind:
@@ -68,6 +69,7 @@ class CacheNeeds:
 
 
 def prune_caches(needs: CacheNeeds, settings: RetentionSettings, sweeper: Sweeper) -> None:
+    """Compact each cache, and delete the old parts, models and checkpoints that no run needs."""
     store, days = needs.store, settings.delete_runs_after_days
     # Old inspections keep their galleries, so their heatmaps go only after they have.
     retired_for = {FeatureCache: GRACE, ScoreCache: days and GRACE + timedelta(days=days)}

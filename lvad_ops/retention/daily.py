@@ -25,7 +25,7 @@ _RELEASED = "released"
 
 @contextmanager
 def claim_today(folder: Folder, keep_whole_runs: int, task: str | None) -> Iterator[bool]:
-    """Yields whether the caller is to prune. The day is done once that ends without an error.
+    """Yield whether the caller is to prune today. A block without an error completes the day.
 
     `task` is the same for each try of one task, which lets a retry resume after a kill.
     """
@@ -33,7 +33,7 @@ def claim_today(folder: Folder, keep_whole_runs: int, task: str | None) -> Itera
     owner = hashlib.sha256((task or new_attempt()).encode()).hexdigest()[:16]
 
     def record(name: str, state: str) -> bool:
-        # Unique, as `create` takes equal bytes for its own.
+        # The content is unique, because `create` takes a file with equal bytes for its own write.
         content = f"{keep_whole_runs} {new_attempt()} {state}"
         return folder.create(f"{_RECORDS}/{name}", content.encode())
 
@@ -55,14 +55,14 @@ def claim_today(folder: Folder, keep_whole_runs: int, task: str | None) -> Itera
 
 
 def last_keep_whole_runs(folder: Folder) -> int | None:
-    """The setting of the last task that claimed a day, if any has."""
+    """Return the `keep_whole_runs` of the last task that claimed a day, or None if none has."""
     for name in folder.names(_RECORDS)[-1:]:
         return int(folder.read(f"{_RECORDS}/{name}").split()[0])
     return None
 
 
 def _next_claim(folder: Folder, day: str, owner: str) -> int | None:
-    """The number to claim; None if the day is done, or another task is at work."""
+    """Return the number to claim, or None if the day is done or another task is pruning."""
     records = [file for file in walk(folder, _RECORDS) if file.name.startswith(day)]
     if not records:
         return 0

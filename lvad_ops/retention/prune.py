@@ -27,16 +27,22 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Deleted:
+class PruneSummary:
+    """The files and bytes that a pruning deleted, and what it left alone."""
+
     files: int
     bytes: int
-    # The runs that were spared as recent or needed.
+    # The number of runs that were kept whole, because they are recent or needed.
     whole_runs: int
     # A sentence for each name whose runs could not be read.
     problems: list[str]
 
 
-def prune(store: Store, settings: RetentionSettings) -> Deleted:
+def prune(store: Store, settings: RetentionSettings) -> PruneSummary:
+    """Delete what `settings` does not keep, for every name in the store.
+
+    If a name's runs cannot be read, that is listed under `problems` and the caches are left alone.
+    """
     _require(store)
     store.folder.require_writable("runs")
     Progress("Pruning the store")
@@ -62,21 +68,21 @@ def prune(store: Store, settings: RetentionSettings) -> Deleted:
     if store.folder.is_local:
         for home in ("cache", "models", "datasets", HEATMAPS):
             sweeper.delete(f for f in walk(store.folder, home) if is_draft(f) and sweeper.is_old(f))
-    return Deleted(sweeper.files, sweeper.bytes, whole_runs, problems)
+    return PruneSummary(sweeper.files, sweeper.bytes, whole_runs, problems)
 
 
-def prune_daily(store: Store, settings: RetentionSettings, task: str | None = None) -> Deleted:
-    """Every run of every DAG asks, and the first of each day does the work, until one finishes.
+def prune_daily(store: Store, settings: RetentionSettings, task: str | None = None) -> PruneSummary:
+    """Prune the store, unless another task has done so today or is doing so now.
 
     `task` identifies the caller across its retries.
     """
     _require(store)
     with claim_today(store.folder, settings.keep_whole_runs, task) as claimed:
-        return prune(store, settings) if claimed else Deleted(0, 0, 0, [])
+        return prune(store, settings) if claimed else PruneSummary(0, 0, 0, [])
 
 
 def daily_settings(store: Store) -> RetentionSettings:
-    """Keeping as many runs whole as the store's own Airflow does."""
+    """Return settings that keep as many runs whole as the store's last daily pruning did."""
     kept = last_keep_whole_runs(store.folder)
     return RetentionSettings() if kept is None else RetentionSettings(keep_whole_runs=kept)
 

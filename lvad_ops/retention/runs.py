@@ -1,4 +1,4 @@
-"""Decides which runs stay whole, and thins the others."""
+"""Decides which runs are kept whole, and deletes files from the others."""
 
 from __future__ import annotations
 
@@ -20,7 +20,8 @@ from lvad_ops.storage.store import ATTEMPT, Store
 from lvad_ops.storage.walking import File, walk
 
 _IN_A_STEP = re.compile(rf"([a-z]+/{ATTEMPT})/.*")
-# Within an audit. Repeating its tasks makes these again, and no task's output names them.
+# An audit's intermediate files. Repeating its tasks recreates them, and no task's output names
+# them.
 _WORKING_FILES = re.compile(
     r"held|plan/.*/shard-[0-9]+\.parquet|fit/.*/index\.parquet|score/.*/neighbours\.parquet"
     r"|check/.*/(clean|findings)\.csv|report/.*/gallery/.*\.parquet"
@@ -29,13 +30,15 @@ _WORKING_FILES = re.compile(
 
 @dataclass(frozen=True)
 class RunFiles:
+    """The files that were listed in one run's folder."""
+
     location: str
-    # By their paths within the run.
+    # The keys are paths relative to the run's folder.
     files: dict[str, File]
 
     @property
     def committed(self) -> set[str]:
-        """Its steps, as <kind>/<attempt>."""
+        """The run's committed steps, each as `<kind>/<attempt>`."""
         ending = "/manifest.json"
         return {path.removesuffix(ending) for path in self.files if path.endswith(ending)}
 
@@ -51,7 +54,10 @@ class RunFiles:
 def thin_runs(
     store: Store, name: str, pipeline: Pipeline, settings: RetentionSettings, sweeper: Sweeper
 ) -> Iterator[RunFiles]:
-    """Yields the runs whose images are to stay in the cache."""
+    """Delete the expendable files of a name's runs, and yield the runs that are kept whole.
+
+    The images of the yielded runs must stay in the cache.
+    """
     whole = _needed_whole(store, name, pipeline, settings.keep_whole_runs, sweeper)
     days = settings.delete_runs_after_days
     behind_models = _behind_live_versions(store, name) if days else set()
@@ -59,7 +65,7 @@ def thin_runs(
     for run in _runs(store, name, pipeline):
         in_use = not sweeper.is_old(run.newest)
         if not in_use:
-            sweeper.delete(_debris(store, run))
+            sweeper.delete(_leftovers(store, run))
         if run.location in whole or (in_use and pipeline == "audit"):
             yield run
         elif days and run.location not in behind_models and _has_expired(store, run, days, sweeper):
@@ -73,7 +79,7 @@ def thin_runs(
 
 
 def _runs(store: Store, name: str, pipeline: Pipeline) -> Iterator[RunFiles]:
-    """Oldest first."""
+    """Yield the files of each run of a name and pipeline, oldest run first."""
     listed = walk(store.folder, f"runs/{name}/{pipeline}")
     for location, files in groupby(listed, lambda file: run_location_of(file.path)):
         run = RunFiles(location, {file.path.removeprefix(f"{location}/"): file for file in files})
@@ -84,7 +90,7 @@ def _runs(store: Store, name: str, pipeline: Pipeline) -> Iterator[RunFiles]:
 def _needed_whole(
     store: Store, name: str, pipeline: Pipeline, newest: int, sweeper: Sweeper
 ) -> set[str]:
-    """The newest runs, and those that the next run, or one in progress, will read."""
+    """Return the locations of the newest runs, and of those that a next or current run reads."""
     recent: deque[str] = deque(maxlen=newest)
     last_with: dict[str, str] = {}
     # Of a series of runs in use, the later ones read only the earlier, or what those read.
@@ -109,7 +115,7 @@ def _needed_whole(
 
 
 def _behind_live_versions(store: Store, name: str) -> set[str]:
-    """The runs that trained a version that was ever live, and the audits of its data."""
+    """Return the runs that trained any version that was ever live, and the audits they used."""
     models = Models(store, name)
     been_live = {change.version for change in models.changes()}
     selections = [
@@ -126,8 +132,8 @@ def _has_expired(store: Store, run: RunFiles, days: int, sweeper: Sweeper) -> bo
     )
 
 
-def _debris(store: Store, run: RunFiles) -> Iterator[File]:
-    """What attempts that were never committed left behind."""
+def _leftovers(store: Store, run: RunFiles) -> Iterator[File]:
+    """Yield the files of a run that interrupted writes and uncommitted attempts left behind."""
     committed = run.committed
     for path, file in run.files.items():
         step = _IN_A_STEP.fullmatch(path)

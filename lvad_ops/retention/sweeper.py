@@ -17,14 +17,18 @@ GRACE = timedelta(days=3)
 
 
 class Sweeper:
+    """Deletes files from a folder, and keeps the totals in `files` and `bytes`."""
+
     def __init__(self, folder: Folder) -> None:
         self._folder, self._now = folder, datetime.now(UTC)
         self.files = self.bytes = 0
 
     def is_old(self, file: File, age: timedelta = GRACE) -> bool:
+        """Return whether `file` was last modified more than `age` before the pruning began."""
         return self._now - file.modified > age
 
     def delete(self, files: Iterable[File]) -> None:
+        """Delete `files` on several threads, and add them to the totals."""
         for size in threaded_map(self._delete, files, threads=READ_THREADS):
             self.files, self.bytes = self.files + 1, self.bytes + size
 
@@ -38,5 +42,5 @@ class Sweeper:
 
 
 def is_draft(file: File) -> bool:
-    """What a killed writer leaves on a disk."""
+    """Return whether `file` is the temporary file of an unfinished local write."""
     return bool(re.fullmatch(r"\.[0-9a-f]{32}\.tmp", file.name))

@@ -25,7 +25,7 @@ def make_parts(folder: Path) -> set[str]:
 
 
 def draw_part(seed: int, defect: str | None = None, side: int = 192) -> Image.Image:
-    """Each seed gives another position, angle, lighting and grain."""
+    """Draw a washer, optionally with one of `DEFECTS`. The seed sets its pose, light and grain."""
     rng = np.random.default_rng(seed)
     rows, columns = np.mgrid[:side, :side]
     centre = side / 2 + rng.normal(0, 0.012 * side, 2)
@@ -37,7 +37,7 @@ def draw_part(seed: int, defect: str | None = None, side: int = 192) -> Image.Im
 
     metal = disc(0, 0.4) - disc(0, 0.12) - sum(disc(0.27 * turn * 1j**n, 0.04) for n in range(4))
     shade = 165 + 22 * np.cos(2 * np.angle(place) + 1) + 4 * np.sin(np.abs(place) * 190)
-    # Between two bolt holes.
+    # A defect is placed between two bolt holes.
     towards = turn * np.exp(1j * np.pi * (rng.integers(4) / 2 + rng.uniform(0.2, 0.3)))
     if defect == "chip":
         metal *= 1 - disc(0.405 * towards, 0.04)

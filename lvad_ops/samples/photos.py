@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageEnhance, ImageFilter
 
-# Class: the photo that its images are cut from, and the photos that its strangers come from.
+# For each class, the photo that its images are cut from, and the photos of its outliers.
 _CLASSES = {
     "brick": ("brick", ("text", "astronaut")),
     "cat": ("chelsea", ("rocket", "coins")),
@@ -30,22 +30,22 @@ def make_photos(folder: Path) -> dict[str, str]:
         photos = {name: _photo(name) for name in (own, *others)}
         for number, name in enumerate(rng.permutation([own] * _PER_CLASS + list(others))):
             path = f"{'test' if number % 5 == 4 else 'train'}/{label}/{number:03}.jpg"
-            _save(_view(photos[name], rng), folder / path)
+            _save(_random_crop(photos[name], rng), folder / path)
             if name != own:
                 planted[path] = "outlier"
 
-    def view(label: str) -> Image.Image:
-        return _view(_photo(_CLASSES[label][0]), rng)
+    def crop(label: str) -> Image.Image:
+        return _random_crop(_photo(_CLASSES[label][0]), rng)
 
     def stored(path: str) -> Image.Image:
         return Image.open(folder / path)
 
     faults = {
-        "train/coffee/misfiled.jpg": ("label", view("cat")),
-        "train/brick/misfiled.jpg": ("label", view("gravel")),
-        "train/cat/night.jpg": ("dark", ImageEnhance.Brightness(view("cat")).enhance(0.2)),
-        "train/gravel/glare.jpg": ("bright", ImageEnhance.Brightness(view("gravel")).enhance(3)),
-        "train/coffee/shaken.jpg": ("blurry", view("coffee").filter(ImageFilter.GaussianBlur(4))),
+        "train/coffee/misfiled.jpg": ("label", crop("cat")),
+        "train/brick/misfiled.jpg": ("label", crop("gravel")),
+        "train/cat/night.jpg": ("dark", ImageEnhance.Brightness(crop("cat")).enhance(0.2)),
+        "train/gravel/glare.jpg": ("bright", ImageEnhance.Brightness(crop("gravel")).enhance(3)),
+        "train/coffee/shaken.jpg": ("blurry", crop("coffee").filter(ImageFilter.GaussianBlur(4))),
         "train/brick/lens-cap.jpg": ("blank", Image.new("RGB", (_SIDE, _SIDE), (9, 9, 9))),
         "train/cat/small.jpg": ("near_duplicate", stored("train/cat/001.jpg").resize((150, 150))),
         "train/coffee/from-test.jpg": ("leak", stored("test/coffee/004.jpg")),
@@ -63,10 +63,10 @@ def make_photos(folder: Path) -> dict[str, str]:
 
 
 def add_bad_batch(folder: Path) -> int:
-    """A delivery of one class that is all of something else. Return its size."""
+    """Add a batch of out-of-distribution images to one class, and return how many it has."""
     rng, photo = np.random.default_rng(1), _photo("grass")
     for number in range(_BATCH):
-        _save(_view(photo, rng), folder / f"train/gravel/delivery-{number:03}.jpg")
+        _save(_random_crop(photo, rng), folder / f"train/gravel/delivery-{number:03}.jpg")
     return _BATCH
 
 
@@ -81,8 +81,8 @@ def _photo(name: str) -> Image.Image:
     return Image.fromarray(getattr(skimage.data, name)()).convert("RGB")
 
 
-def _view(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _random_crop(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     side = min(photo.size) * rng.uniform(0.55, 0.95)
     left, top = (rng.uniform(0, length - side) for length in photo.size)
-    view = photo.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side))
-    return view.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else view
+    crop = photo.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side))
+    return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else crop

@@ -8,14 +8,14 @@ import pyarrow as pa
 
 from lvad_ops.errors import Pruned
 from lvad_ops.gates.records import Verdict
-from lvad_ops.images.depth import Depths, Need, depths_meant_by, model_depths, settle
+from lvad_ops.images.depth import Depths, Need, choose_depths, depths_meant_by, model_depths
 from lvad_ops.scans.records import FILES, Scan
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Run
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace
 
-# Makes a row's `image_id`. That of an ordinary 8-bit image is its content id.
+# The SQL expression for a row's `image_id`. An ordinary 8-bit image's id is its content id.
 IMAGE_ID = "if(status = 'ok', concat_ws('@', content_id, bit_depth, 'r' || revision), NULL)"
 
 _FLOORS = pa.schema(map(FILES.field, ["content_id", "depth_floor"]))
@@ -29,7 +29,11 @@ _DEPTH_OF_TYPE = "if(sample_type = 'float', $floating, $integer)::TINYINT"
 
 
 def baseline_scan(store: Store, run: Run, source: Folder) -> Scan | None:
-    """The last scan whose data no gate refused, if it found its depths in this source."""
+    """Return the scan whose bit depths a new scan continues from, if there is one.
+
+    That is the last scan whose gate did not fail, provided that it detected its depths from this
+    same source.
+    """
     for earlier in store.steps(run.name, run.pipeline, Scan):
         verdict = store.latest(earlier.run_location, Verdict)
         if verdict is None or verdict.accepted:
@@ -37,10 +41,14 @@ def baseline_scan(store: Store, run: Run, source: Folder) -> Scan | None:
     return None
 
 
-def settle_depths(
+def choose_scan_depths(
     db: Workspace, store: Store, files: Relation, baseline: Scan | None, setting: int | None
 ) -> tuple[Depths, Relation]:
-    """The settled depths, and each high-bit-depth content's `depth_floor` and `bit_depth`."""
+    """Choose the bit depths of a scan's `files`, unless `setting` fixes them.
+
+    Return the depth of each sample type, and a table with the `content_id`, `depth_floor` and
+    `bit_depth` of each high-bit-depth image.
+    """
     images = db.table(
         "SELECT DISTINCT content_id, sample_type, depth_needed, depth_floor: 0 "
         "FROM files WHERE sample_type IS NOT NULL",
@@ -49,12 +57,12 @@ def settle_depths(
     if baseline and baseline.bit_depth:
         images = _with_floors(db, store, images, baseline)
     needs = _count_needs(db, images)
-    settled = settle(needs, depths_meant_by(setting, needs))
+    chosen = choose_depths(needs, depths_meant_by(setting, needs))
     rows = (
-        dict(zip(_SHOWN.names, (*need, depth, settled.floors[need]), strict=True))
-        for need, depth in settled.shown.items()
+        dict(zip(_SHOWN.names, (*need, depth, chosen.floors[need]), strict=True))
+        for need, depth in chosen.shown.items()
     )
-    return settled.depths, db.table(
+    return chosen.depths, db.table(
         "SELECT content_id, depth_floor: new_floor, bit_depth "
         "FROM images JOIN shown USING (sample_type, depth_needed, depth_floor)",
         images=images,
@@ -65,9 +73,9 @@ def settle_depths(
 def at_model_depth(
     db: Workspace, files: Relation, bit_depths: Depths | None, bit_depth: int | None
 ) -> Relation:
-    """`files` at the depths that a model records, whatever their own scan has settled.
+    """Return `files` with the bit depths that a model was trained at, in place of the scan's.
 
-    A batch of dark frames would otherwise settle on a lower depth, and look well lit.
+    A batch of dark frames would otherwise be given a lower depth, and look well lit.
     """
     depths = model_depths(bit_depths, bit_depth, _count_needs(db, files))
     return db.table(
@@ -86,7 +94,7 @@ def at_model_depth(
 
 
 def _with_floors(db: Workspace, store: Store, images: Relation, baseline: Scan) -> Relation:
-    """An image that `baseline` had keeps its floor. A new one takes the depth of that scan."""
+    """Give each image its `depth_floor` from `baseline`, or that scan's depth if it is new."""
     known = db.from_rows(_FLOORS, [])
     with suppress(Pruned):
         known = db.read(store.folder, baseline.files, _FLOORS)

@@ -11,7 +11,7 @@ from lvad_ops.storage.records import Step
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace
 
-# Makes rows of the schema WORK from rows of FILES, grouped by image.
+# The SQL columns that turn rows of FILES, grouped by image, into rows of WORK.
 WORK_COLUMNS = """
     image_id, content_id, bit_depth, paths: list(coalesce(raw_path, encode(path)) ORDER BY path),
     size: max(size)
@@ -19,7 +19,7 @@ WORK_COLUMNS = """
 
 
 def last_start(store: Store, scan: Scan, kind: type[Step]) -> datetime | None:
-    """When the last earlier run began that reached a step of this kind."""
+    """Return the start time of the last run before `scan`'s that committed a step of `kind`."""
     run = store.run_of(scan)
     step = next(store.steps(run.name, run.pipeline, kind, before=run), None)
     return store.run_of(step).started if step else None
@@ -28,10 +28,10 @@ def last_start(store: Store, scan: Scan, kind: type[Step]) -> datetime | None:
 def find_missing(
     db: Workspace, files: Relation, cache: PartCache, verified: datetime | None
 ) -> Relation:
-    """The images of `files` that are not cached, with the schema WORK.
+    """Return the images of `files` that are not cached, with the schema WORK.
 
-    Parts that were written or touched after `verified` are read whole, so that the images of a
-    damaged one are made again by this run.
+    Parts that were modified after `verified` are read whole, so that this run recomputes the images
+    of a damaged one.
     """
     cached = cache.catalogue(db)
     needed = db.rows(
@@ -56,9 +56,10 @@ def find_missing(
 
 
 def locate_images(db: Workspace, files: Relation, cache: PartCache, own_parts: str) -> Relation:
-    """One row of the cache's catalogue for each image of `files`.
+    """Return one row of the cache's catalogue for each image of `files`.
 
-    `own_parts` is what the names of this run's parts begin with.
+    `own_parts` is the prefix of the parts that this run wrote. Transient errors count only in
+    those. Raise `Unavailable` if an image is no longer cached.
     """
     # A part may have been retired since the run was planned, with no copy made.
     for retired_too in (False, True):
@@ -81,7 +82,7 @@ def locate_images(db: Workspace, files: Relation, cache: PartCache, own_parts: s
 
 
 def final_statuses(db: Workspace, files: Relation, images: Relation) -> Relation:
-    """A row for each file, with the status and size that decoding its image has revealed."""
+    """Return a row for each file, with its status and size as they are known after decoding."""
     return db.table(
         """
         SELECT path, content_id, label, split, image_id, part, "row", width, height,
@@ -96,7 +97,7 @@ def final_statuses(db: Workspace, files: Relation, images: Relation) -> Relation
 
 
 def require_an_image(db: Workspace, files: Relation, source: str) -> None:
-    """Raise an error that explains the rows of `files` if none of them is "ok"."""
+    """Raise `InputError` with the commonest reasons if no row of `files` has the status "ok"."""
     if db.value("SELECT count(*) FROM files WHERE status = 'ok'", files=files):
         return
     causes = db.rows(

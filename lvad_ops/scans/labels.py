@@ -13,6 +13,7 @@ _PLACES = pa.schema(dict.fromkeys(["top", "below", "split", "label"], pa.string(
 
 
 def refuse_contradictions(db: Workspace, listed: Relation, manifest: Folder) -> None:
+    """Raise `InputError` if a manifest gives one file more than one label or split."""
     for row in db.rows(
         "SELECT path, list(line ORDER BY line) AS lines FROM listed GROUP BY path "
         "HAVING count(DISTINCT (label, split)) > 1 ORDER BY lines LIMIT 1",
@@ -27,7 +28,7 @@ def refuse_contradictions(db: Workspace, listed: Relation, manifest: Folder) -> 
 def label_as_listed(
     db: Workspace, files: Relation, listed: Relation
 ) -> tuple[Relation, layout.Layout]:
-    """`files` with the `split` and `source_label` of the manifest's rows, and their layout."""
+    """Add `split` and `source_label` to `files` from a manifest's rows, and name the layout."""
     labelled = db.table(
         """
         SELECT f.*, l.split, source_label: l.label FROM files f
@@ -42,7 +43,7 @@ def label_as_listed(
 
 
 def label_by_folders(db: Workspace, files: Relation) -> tuple[Relation, layout.Layout]:
-    """`files` with the `split` and `source_label` that their folders name, and their layout."""
+    """Add `split` and `source_label` to `files` from their folders' names, and name the layout."""
     foldered = """(
         SELECT *, top: string_split(path, '/')[:-2][1], below: string_split(path, '/')[:-2][2]
         FROM files

@@ -31,7 +31,11 @@ def decoded(
     thumbnail_side: int = THUMBNAIL_SIDE,
     measured: bool = False,
 ) -> Iterator[tuple[Row, Pixels | None]]:
-    """For each item, the common columns of a cache part, and its pixels if it could be read."""
+    """Yield, for each row of `work`, its columns for a cache part and its prepared pixels.
+
+    Images are decoded at a resolution that suffices for `side`, and then given to `prepare`. An
+    unreadable image has an `error` and no pixels. `measured` adds the measures of image quality.
+    """
     cores = usable_cores()
     # While some threads wait on the storage, one for each core decodes.
     decoding = threading.Semaphore(cores)
@@ -61,7 +65,10 @@ def decoded(
 def load_frames(
     work: list[Row], source: Folder, size: Size, purpose: str
 ) -> tuple[list[str], Pixels]:
-    """The ids and pixels (n, height, width, 3) of the items that can still be read."""
+    """Return the ids and the pixels, of shape (n, height, width, 3), of the readable images.
+
+    Raise `InputError` if most cannot be read. `purpose` describes the images in messages.
+    """
     progress = Progress(f"Reading the {purpose} images", len(work))
     ids: list[str] = []
     frames = np.empty((len(work), size[1], size[0], 3), np.uint8)
@@ -78,6 +85,7 @@ def load_frames(
 
 
 def _fetch(source: Folder, item: Row) -> bytes | UnreadableImage:
+    """Return the bytes of the first copy of an image that can be read, or else the last error."""
     for path in item["paths"]:
         try:
             return read_image(source, os.fsdecode(path), item["content_id"])

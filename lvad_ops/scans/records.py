@@ -19,8 +19,8 @@ FILES = pa.schema(
         "fingerprint": pa.string(),
         "content_id": pa.string(),
         "size": pa.int64(),
-        # Of a high-bit-depth image: "integer" or "float", the least depth that holds it, and the
-        # depth that its data set had before it arrived, or 0.
+        # For a high-bit-depth image: "integer" or "float", the least depth that holds it, and the
+        # depth that its data set had before it was added, or 0.
         "sample_type": pa.string(),
         "depth_needed": pa.int8(),
         "depth_floor": pa.int8(),
@@ -29,14 +29,14 @@ FILES = pa.schema(
         "status": pa.string(),
         "reason": pa.string(),
         "split": pa.string(),
-        # As a reviewer has set it, and as the folder or manifest has it.
+        # The label after review, and the label that the folder or manifest gives.
         "label": pa.string(),
         "source_label": pa.string(),
         # Who removed this content from the data set, and when.
         "removal": pa.string(),
         # The bit depth that a high-bit-depth image is shown at.
         "bit_depth": pa.int8(),
-        # Names the pixels: the content, and the bit depth and revision if they matter.
+        # Identifies the pixels by their content, and by bit depth and revision where those matter.
         "image_id": pa.string(),
     }
 )
@@ -87,6 +87,8 @@ WORST_FIRST = "flagged DESC, score DESC NULLS LAST, path"
 
 
 class Scan(Step):
+    """The record of a scan: where the files came from, and how they were interpreted."""
+
     kind = "scan"
 
     # The folder that paths are relative to, and the manifest that listed them, if one did.
@@ -96,14 +98,14 @@ class Scan(Step):
     single_file: str | None = None
     # False where embeddings were given in place of images.
     has_pixels: bool = True
-    # Its id alone, so that the pages can fetch an original.
+    # The id of the source's Airflow connection, with which the pages fetch an original image.
     connection: str | None = None
     decoder: int
     probe: int = 0
     # How many of the data set's decisions had been made.
     decisions: int
     layout: str
-    # That of the integer images, or else of the floating-point ones.
+    # The depth of the integer images, or else that of the floating-point ones.
     bit_depth: int | None
     bit_depths: BitDepths | None = None
     bit_depth_given: bool

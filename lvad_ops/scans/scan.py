@@ -14,7 +14,7 @@ from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.images import decode, depth
 from lvad_ops.progress import Progress
 from lvad_ops.scans import labels
-from lvad_ops.scans.bit_depth import IMAGE_ID, baseline_scan, settle_depths
+from lvad_ops.scans.bit_depth import IMAGE_ID, baseline_scan, choose_scan_depths
 from lvad_ops.scans.cached import require_an_image
 from lvad_ops.scans.records import FILES, Scan
 from lvad_ops.settings import ScanSettings
@@ -46,7 +46,7 @@ class Review:
     """The decisions that reviewers have made about a data set, as far as a scan needs them."""
 
     count: int
-    # From files with `path`, `content_id` and `source_label`, to their `removal` and `new_label`.
+    # Maps files with `path`, `content_id` and `source_label` to their `removal` and `new_label`.
     apply: Callable[[Workspace, Relation], Relation]
 
 
@@ -61,7 +61,10 @@ def scan(
     open_folder: Opener = Folder.at,
     review: Review = NO_REVIEW,
 ) -> Scan:
-    """Scan the folder or manifest at `place`. For an inspection, it may also be one image."""
+    """Scan the folder or manifest at `place`, and commit a table with a row for each file.
+
+    For an inspection, `place` may also be one image. Only new and changed files are read.
+    """
     source = open_source(place, open_folder)
     if source.single_file and run.pipeline != "inspect":
         raise InputError(f"{place} is a file. Give a folder, or a manifest in CSV or Parquet.")
@@ -74,7 +77,7 @@ def scan(
         require_an_image(db, checked, str(place))
 
         baseline = baseline_scan(store, run, place)
-        depths, shown = settle_depths(db, store, checked, baseline, settings.bit_depth)
+        depths, shown = choose_scan_depths(db, store, checked, baseline, settings.bit_depth)
         if source.manifest:
             labelled, layout = labels.label_as_listed(db, checked, listed)
         else:
@@ -120,7 +123,7 @@ def _list(source: Source) -> Iterator[Row]:
 
 
 def _known_files(db: Workspace, store: Store, run: Run, folder: Folder) -> Relation:
-    """The rows of the last scan that still hold for any file whose fingerprint is unchanged."""
+    """Return the last scan's rows that can be reused for files with an unchanged fingerprint."""
     previous = next(store.steps(run.name, run.pipeline, Scan), None)
     if not previous or (previous.source, previous.decoder) != (folder.url, decode.DECODER_VERSION):
         return db.from_rows(_CHECKED, [])
@@ -134,7 +137,7 @@ def _known_files(db: Workspace, store: Store, run: Run, folder: Folder) -> Relat
 def _read_changed_files(
     db: Workspace, listed: Relation, known: Relation, source: Folder
 ) -> tuple[Relation, int]:
-    """A row for each listed file, and how many had to be read because they are not `known`."""
+    """Return a row for each listed file, and the number of new or changed files that were read."""
     columns = ", ".join(_CHECKED.names)
     distinct = db.table(f"SELECT DISTINCT ON (path) {columns} FROM listed", listed=listed)
     changed = db.table(

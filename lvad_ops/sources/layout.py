@@ -1,4 +1,4 @@
-"""Reads splits and labels off folder names."""
+"""Infers splits and labels from folder names."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ SPLIT_NAMES = frozenset(
 
 
 def assign(seen: Collection[Folders]) -> dict[Folders, tuple[str | None, str | None]]:
-    """The split and label of the images under each pair of folders."""
+    """Map each pair of first and second folder names to the split and label of its images."""
     tops = {top for top, _ in seen if top is not None}
     splits = {top for top in tops if top.lower() in SPLIT_NAMES}
     # Beside `bus/` and `car/`, a lone `train/` is a class, unless it alone is made of classes.
@@ -31,6 +31,7 @@ def assign(seen: Collection[Folders]) -> dict[Folders, tuple[str | None, str | N
 
 
 def describe(assigned: Collection[tuple[str | None, str | None]]) -> Layout:
+    """Name the layout of a data set that has these pairs of split and label."""
     has_labels = any(label is not None for _, label in assigned)
     if any(split is not None for split, _ in assigned):
         return "splits and classes" if has_labels else "splits"

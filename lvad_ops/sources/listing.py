@@ -1,4 +1,4 @@
-"""Finds every file under a source, and says which are worth opening."""
+"""Finds every file under a source, and says which ones may be images."""
 
 from __future__ import annotations
 
@@ -31,30 +31,32 @@ _VERSION_KEYS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_mo
 
 
 @dataclass(frozen=True)
-class Found:
+class ListedFile:
+    """A file of a source, as far as it is known without reading it."""
+
     path: str
     # Changes whenever the content may have. None if the storage gives nothing to go by.
     fingerprint: str | None = None
     status: Literal["ok", "unreadable", "skipped"] = "ok"
     reason: str | None = None
-    # From a manifest.
+    # These three are set only for a file that a manifest lists.
     label: str | None = None
     split: str | None = None
     line: int | None = None
-    # In bytes, of a file that may be an image.
+    # The size in bytes. It is set only for a file that may be an image.
     size: int | None = None
 
 
-def list_files(source: Folder) -> Iterator[Found]:
-    """Every file under `source`, in no set order. "ok" means only that it may be an image."""
+def list_files(source: Folder) -> Iterator[ListedFile]:
+    """Yield every file under `source`, in any order. Status "ok" means that it may be an image."""
     if source.is_local:
         yield from _walk_disk(Path(source.root), "", (Path(source.root),), source)
     else:
         yield from _walk_objects(source)
 
 
-def look_up(folder: Folder, path: str) -> Found:
-    """One file that a manifest lists. Listing it says that its folders are meant, hidden or not."""
+def look_up(folder: Folder, path: str) -> ListedFile:
+    """Describe one file that the user named. Hidden folders in its path do not make it skipped."""
     name = PurePosixPath(path).name
     try:
         if folder.is_local:
@@ -62,15 +64,15 @@ def look_up(folder: Folder, path: str) -> Found:
         else:
             found = _object(name, folder.retried(folder.fs.info, folder.full(path)))
     except FileNotFoundError:
-        found = Found(name, None, "unreadable", "listed, but not found")
+        found = ListedFile(name, None, "unreadable", "listed, but not found")
     except OSError as error:
         if not folder.is_local:
             raise
-        found = _out_of_reach(name, error)
+        found = _inaccessible(name, error)
     return replace(found, path=path)
 
 
-def _walk_objects(source: Folder) -> Iterator[Found]:
+def _walk_objects(source: Folder) -> Iterator[ListedFile]:
     # A marker sorts before all that the product writes beside it.
     own_output: tuple[str, ...] = ()
     for file in walk(source):
@@ -82,15 +84,15 @@ def _walk_objects(source: Folder) -> Iterator[Found]:
 
 def _walk_disk(
     folder: Path, prefix: str, entered: tuple[Path, ...], source: Folder
-) -> Iterator[Found]:
-    """fsspec's walk either ignores links or follows them in circles, so disks get their own."""
+) -> Iterator[ListedFile]:
+    """Walk a local folder, following links but not loops. fsspec's walk cannot do both."""
     try:
         names = source.retried(os.listdir, folder)
     except PermissionError as error:
         if _is_hidden(PurePosixPath(prefix)):
-            yield Found(prefix.rstrip("/"), None, "skipped", _HIDDEN)
+            yield ListedFile(prefix.rstrip("/"), None, "skipped", _HIDDEN)
             return
-        # One row could stand for a whole class, and slip past the gate.
+        # Reported as one unreadable file, a whole missing class could pass the gate.
         locked = printable(source.locate(prefix))
         raise InputError(f"The folder {locked} cannot be listed: permission denied.") from error
     if OUTPUT_MARKER in names:
@@ -102,40 +104,40 @@ def _walk_disk(
             if stat.S_ISDIR(status.st_mode):
                 real = (folder / name).resolve()
                 if any(above.is_relative_to(real) for above in entered):
-                    yield Found(path, None, "skipped", "link to a folder above it")
+                    yield ListedFile(path, None, "skipped", "link to a folder above it")
                 else:
                     yield from _walk_disk(real, f"{path}/", (*entered, real), source)
             else:
                 yield _on_disk(path, status)
         except OSError as error:
-            yield _out_of_reach(path, error)
+            yield _inaccessible(path, error)
 
 
-def _on_disk(path: str, status: os.stat_result) -> Found:
+def _on_disk(path: str, status: os.stat_result) -> ListedFile:
     if not stat.S_ISREG(status.st_mode):
-        return Found(path, None, "skipped", _NOT_A_FILE)
+        return ListedFile(path, None, "skipped", _NOT_A_FILE)
     # Copying tools can preserve a file's size and mtime, but not its ctime.
     fingerprint = f"{status.st_size}:{status.st_mtime_ns}:{status.st_ctime_ns}"
     return _file(path, status.st_size, fingerprint, MAX_FILE_BYTES)
 
 
-def _object(path: str, entry: dict[str, Any]) -> Found:
+def _object(path: str, entry: dict[str, Any]) -> ListedFile:
     if entry["type"] == "directory":
-        return Found(path, None, "skipped", _NOT_A_FILE)
+        return ListedFile(path, None, "skipped", _NOT_A_FILE)
     version = next((entry[key] for key in _VERSION_KEYS if entry.get(key)), None)
     fingerprint = f"{entry['size']}:{version}" if version else None
     return _file(path, entry["size"], fingerprint, MAX_OBJECT_BYTES)
 
 
-def _file(path: str, size: int, fingerprint: str | None, limit: int) -> Found:
+def _file(path: str, size: int, fingerprint: str | None, limit: int) -> ListedFile:
     if reason := _reason_to_skip(path):
-        return Found(path, None, "skipped", reason)
+        return ListedFile(path, None, "skipped", reason)
     if size > limit:
-        return Found(path, None, "unreadable", f"larger than the limit of {limit:,} bytes")
-    return Found(path, fingerprint, size=size)
+        return ListedFile(path, None, "unreadable", f"larger than the limit of {limit:,} bytes")
+    return ListedFile(path, fingerprint, size=size)
 
 
-def _out_of_reach(path: str, error: OSError) -> Found:
+def _inaccessible(path: str, error: OSError) -> ListedFile:
     reasons = {
         errno.ENOENT: "dead link, or deleted during the run",
         errno.ENOTDIR: "dead link",
@@ -146,8 +148,8 @@ def _out_of_reach(path: str, error: OSError) -> Found:
     if error.errno not in reasons:
         raise error
     if reason := _reason_to_skip(path):
-        return Found(path, None, "skipped", reason)
-    return Found(path, None, "unreadable", reasons[error.errno])
+        return ListedFile(path, None, "skipped", reason)
+    return ListedFile(path, None, "unreadable", reasons[error.errno])
 
 
 def _reason_to_skip(path: str) -> str | None:

@@ -32,16 +32,18 @@ _URL = re.compile(r"([a-z0-9]+)://(.*)", re.DOTALL)
 
 @dataclass(frozen=True)
 class Entry:
+    """One row of a manifest, with its path resolved."""
+
     line: int
     scheme: str
-    # The whole name on that storage.
+    # The image's full path on the storage that `scheme` names.
     name: str
     label: str | None
     split: str | None
 
 
 def entries(manifest: Folder) -> Iterator[Entry]:
-    """`manifest` is the file's own place."""
+    """Yield the rows of the manifest file at `manifest`. An ambiguous row raises `InputError`."""
     with manifest.open("") as file:
         is_parquet = manifest.root.lower().endswith(".parquet")
         rows = (
@@ -65,9 +67,10 @@ def entries(manifest: Folder) -> Iterator[Entry]:
 
 
 def images_root(manifest: Folder) -> tuple[str, str]:
-    """The URL and the name of the folder that paths are shown from.
+    """Return the URL and the full path of the folder that the images' paths are relative to.
 
-    That is the manifest's own if it holds all the images, and else the deepest that does.
+    That is the manifest's own folder if it holds all the images, and otherwise the deepest folder
+    that does.
     """
     scheme = ""
     shared: list[str] | None = None
@@ -90,7 +93,10 @@ def images_root(manifest: Folder) -> tuple[str, str]:
 
 
 def entry_for(folder_url: str, path: str) -> str:
-    """How a manifest in any place names `path`. What `entries` would tidy is written as a URL."""
+    """Return the text with which a manifest in any folder can list `path`.
+
+    A local path that `entries` would alter, such as one with a trailing space, is given as a URL.
+    """
     scheme, folder = _split(folder_url)
     name = f"{folder.rstrip('/')}/{path}"
     if scheme != "file":

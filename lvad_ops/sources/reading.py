@@ -12,11 +12,16 @@ from lvad_ops.storage.walking import walk
 
 
 def content_id(data: bytes) -> str:
+    """Return the digest that identifies a file's content, whatever the file is called."""
     return hashlib.sha256(data).hexdigest()
 
 
 def read_image(source: Folder, path: str, expected_id: str | None = None) -> bytes:
-    """Raises `UnreadableImage` if this one file is gone, locked, or no longer what was scanned."""
+    """Return the bytes of the image at `path`.
+
+    Raise `UnreadableImage` if this one file is missing, is locked or no longer has the content
+    `expected_id`. Raise `Unavailable` if the whole source is gone.
+    """
     try:
         data = source.read(path)
     except (FileNotFoundError, NotADirectoryError) as error:
@@ -32,9 +37,9 @@ def read_image(source: Folder, path: str, expected_id: str | None = None) -> byt
 
 
 def room_for_file(source: Folder, path: str, size: int | None) -> AbstractContextManager[None]:
-    """Wait until the file fits in memory beside those that other threads hold.
+    """Wait until a file fits in the memory budget that the reading threads share.
 
-    Read the file, and let go of its bytes, inside the block. An unknown `size` costs a request.
+    Read the file, and release its bytes, inside the block. An unknown `size` costs a request.
     """
     if size is None:
         # `read_image` says what is wrong with a file that has no size.

@@ -15,16 +15,21 @@ Opener = Callable[[str], Folder]
 
 @dataclass(frozen=True)
 class Source:
-    # What the files' paths are relative to.
+    """An opened folder, manifest or single image. `files` can be iterated only once."""
+
+    # The folder that the files' paths are relative to.
     folder: Folder
     manifest: Folder | None
-    files: Iterator[listing.Found]
+    files: Iterator[listing.ListedFile]
     # The one image that the source names, if it is neither a folder nor a manifest.
     single_file: Folder | None = None
 
 
 def open_source(place: Folder, open_folder: Opener = Folder.at) -> Source:
-    """`open_folder` reaches images that are on another storage than their manifest."""
+    """Open the folder, manifest or single image at `place`.
+
+    `open_folder` opens the images' folder if it is on another storage than their manifest.
+    """
     is_manifest = place.root.lower().endswith(manifest.SUFFIXES)
     if not place.exists():
         raise InputError(f"The {'manifest' if is_manifest else 'folder'} {place} does not exist.")
@@ -40,7 +45,7 @@ def open_source(place: Folder, open_folder: Opener = Folder.at) -> Source:
     same_storage = url.partition("://")[0] == place.url.partition("://")[0]
     folder = place.sibling(url) if same_storage else open_folder(url)
 
-    def look_up(entry: manifest.Entry) -> listing.Found:
+    def look_up(entry: manifest.Entry) -> listing.ListedFile:
         found = listing.look_up(folder, entry.name[len(name) + 1 :])
         return replace(found, label=entry.label, split=entry.split, line=entry.line)
 

@@ -1,4 +1,4 @@
-"""CSV as spreadsheets save and open it."""
+"""Reads and writes CSV in the forms that spreadsheet programs use."""
 
 from __future__ import annotations
 
@@ -23,7 +23,10 @@ _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 def read(
     file: IO[bytes], where: str, is_header: Callable[[list[str]], bool]
 ) -> Iterator[tuple[int, list[str]]]:
-    """Each row with its line number, from the header on. Nothing if there is no header."""
+    """Yield each row with its line number, starting at the first line that `is_header` accepts.
+
+    The delimiter is detected. A file without a header yields nothing. Errors name it as `where`.
+    """
     lines = io.TextIOWrapper(file, "utf-8-sig", newline="")
     above, rows = 0, csv.reader([])
     try:
@@ -44,6 +47,7 @@ def read(
 
 
 def write(file: IO[bytes], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write CSV that a spreadsheet opens correctly, with no cell that it would run as a formula."""
     # Without the byte-order mark, Excel garbles every name that is not ASCII.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file))
     writer.writerow(columns)

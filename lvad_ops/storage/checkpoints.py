@@ -1,4 +1,4 @@
-"""Where an unfinished training keeps its progress."""
+"""Checkpoints in the store, from which an interrupted training resumes."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ CHECKPOINT_CACHE = "cache/checkpoints"
 
 
 class StoredCheckpoints:
-    """Only the newest is kept. `key` must name everything that shapes the training."""
+    """The checkpoints of one training, of which only the newest is kept.
+
+    `key` must identify everything that affects the training's result.
+    """
 
     def __init__(self, store: Store, key: str) -> None:
         self._folder, self._root = store.folder, f"{CHECKPOINT_CACHE}/{key}"
 
     def newest(self) -> tuple[int, bytes] | None:
+        """Return the step and bytes of the newest intact checkpoint, or None if there is none."""
         for name in reversed(self._folder.names(self._root)):
             # A second run of the same training may have just replaced it.
             with suppress(FileNotFoundError):
@@ -27,11 +31,13 @@ class StoredCheckpoints:
         return None
 
     def save(self, step: int, data: bytes) -> None:
+        """Write the checkpoint for `step`, and then delete the earlier ones."""
         newest = _name(step, data)
         self._folder.write(f"{self._root}/{newest}", data)
         self._delete([name for name in self._folder.names(self._root) if name < newest])
 
     def clear(self) -> None:
+        """Delete all checkpoints of this training."""
         self._delete(self._folder.names(self._root))
 
     def _delete(self, names: list[str]) -> None:
@@ -40,5 +46,5 @@ class StoredCheckpoints:
 
 
 def _name(step: int, data: bytes) -> str:
-    """With a digest, as safetensors would load a damaged file."""
+    """Name a checkpoint with its digest, because safetensors would load a damaged file."""
     return f"{step:09}.{hashlib.sha256(data).hexdigest()[:16]}.safetensors"

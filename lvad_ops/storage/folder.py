@@ -32,13 +32,17 @@ OUTPUT_MARKER = ".lvad-ops-output"
 # `user:secret@`, where the secret may hold slashes but is not a port; or a signed query.
 _CREDENTIALS = re.compile(r"://[^/:@]*:(?![0-9]+/)[^@]*@|\?.*=")
 _ATTEMPTS = 3
-# Answers about one path, as opposed to faults of the storage.
-_ANSWERS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
+# These errors describe one path. They are no fault of the storage, so they are not retried.
+_PATH_ERRORS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
 _WRITE_REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS)
 
 
 def to_url(location: str | os.PathLike[str]) -> str:
-    """One spelling for a place: a local path becomes a `file://` URL with links resolved."""
+    """Return the canonical URL of a location.
+
+    A local path becomes a `file://` URL with its links resolved. A URL that holds credentials
+    raises `InputError`.
+    """
     text = os.fspath(location)
     if not text:
         raise InputError("The path is empty.")
@@ -54,12 +58,12 @@ def to_url(location: str | os.PathLike[str]) -> str:
 
 
 def shown(url: str) -> str:
-    """A URL as a person would write it."""
+    """Format a URL for display. A `file://` URL becomes a plain path."""
     return printable(local_path(url)) if url.startswith("file://") else url
 
 
 def shortened(place: str) -> str:
-    """A local path from the working folder or the user's home, where that is shorter."""
+    """Make a local path relative to the working folder or to `~`, if that is shorter."""
     path = Path(place)
     forms = [place]
     if path.is_absolute() and path.is_relative_to(Path.cwd()):
@@ -70,17 +74,22 @@ def shortened(place: str) -> str:
 
 
 def printable(name: str) -> str:
-    """A file name as valid text: bytes that are not UTF-8 become escapes such as `\\xe9`."""
+    """Return a file name as valid text, with escapes such as `\\xe9` for bytes not in UTF-8."""
     return os.fsencode(name).decode(errors="backslashreplace")
 
 
 def local_path(url: str) -> str:
+    """Return the local path that a `file://` URL refers to."""
     return os.fsdecode(unquote_to_bytes(url.removeprefix("file://")))
 
 
 @dataclass(frozen=True)
 class Folder:
-    """Paths are relative, with `/`, and never patterns. A file appears whole or not at all."""
+    """A local or remote folder, with retried requests and atomic writes.
+
+    The methods take relative paths that are separated by `/` and are never glob patterns. A written
+    file appears whole or not at all.
+    """
 
     fs: fsspec.AbstractFileSystem
     root: str
@@ -95,7 +104,7 @@ class Folder:
         fs: fsspec.AbstractFileSystem | None = None,
         connection: str | None = None,
     ) -> Folder:
-        """The folder at a path or URL, on `fs` or else on the file system that its scheme names."""
+        """Open the folder at a path or URL, on `fs` or else on the file system of its scheme."""
         url = to_url(location)
         if url.startswith("file://"):
             return cls(fs or LocalFileSystem(), local_path(url), url)
@@ -108,7 +117,7 @@ class Folder:
         return cls(fs, fs._strip_protocol(url), url, connection)
 
     def sibling(self, url: str) -> Folder:
-        """Another place on the same storage."""
+        """Open another URL with this folder's file system and connection."""
         return Folder.at(url, self.fs, self.connection)
 
     def __str__(self) -> str:
@@ -123,14 +132,15 @@ class Folder:
         return hasattr(self.fs, "call_s3")
 
     def full(self, path: str) -> str:
-        """The name of `path` on the file system."""
+        """Return the full name that the fsspec file system has for `path`."""
         return f"{self.root.rstrip('/')}/{path}" if path else self.root
 
     def locate(self, path: str) -> str:
-        """Where a user finds `path`: a local path or a URL."""
+        """Return the local path or the URL at which a user can find `path`."""
         return self.full(path) if self.is_local else f"{self.url}/{path}"
 
     def exists(self, path: str = "") -> bool:
+        """Return whether `path` exists. A storage fault raises `Unavailable`."""
         try:
             # `fs.exists` would answer False for a network fault.
             self.retried(self.fs.info, self.full(path))
@@ -139,7 +149,7 @@ class Folder:
         return True
 
     def entries(self, path: str) -> list[dict[str, Any]]:
-        """fsspec's details of what lies directly in `path`, with `name` cut to its last part."""
+        """List fsspec's details of the direct children of `path`, with `name` as the base name."""
         folder = self.full(path)
         return [
             {**entry, "name": entry["name"].rstrip("/").rpartition("/")[2]}
@@ -149,31 +159,37 @@ class Folder:
         ]
 
     def names(self, path: str) -> list[str]:
-        """The sorted names in `path`, less hidden ones; none if it is missing."""
+        """List the names in `path`, sorted and without hidden ones. A missing folder has none."""
         try:
             return sorted(e["name"] for e in self.entries(path) if not e["name"].startswith("."))
         except FileNotFoundError:
             return []
 
     def read(self, path: str) -> bytes:
+        """Return the whole content of the file at `path`."""
         # Otherwise s3fs first asks for the size, which doubles the requests.
         options = {"max_concurrency": 1} if self.is_s3 else {}
         return bytes(self.retried(self.fs.cat_file, self.full(path), **options))
 
     def open(self, path: str, read_ahead: bool = True) -> IO[bytes]:
+        """Open `path` for reading. Turn `read_ahead` off to fetch only small ranges of it."""
         options = {} if read_ahead else {"cache_type": "none"}
         file: IO[bytes] = self.retried(self.fs.open, self.full(path), "rb", **options)
         return file
 
     def write(self, path: str, data: bytes) -> None:
+        """Create or replace the file at `path` atomically."""
         with self.writing(path) as file:
             file.write(data)
 
     def create(self, path: str, data: bytes) -> bool:
-        """Write `path` only if it is absent. Of several racing writers, one gets True."""
+        """Write `path` only if it is absent, and return whether this call wrote it.
+
+        Of several concurrent writers, exactly one gets True.
+        """
         try:
             if self.is_local:
-                with self._beside(path, publish=os.link) as file:
+                with self._via_draft(path, publish=os.link) as file:
                     file.write(data)
             else:
                 self.retried(self._put_if_absent, path, data)
@@ -184,33 +200,37 @@ class Folder:
 
     @contextmanager
     def writing(self, path: str) -> Iterator[IO[bytes]]:
-        """A file that appears at `path` when the block ends without an error."""
+        """Yield a file that appears at `path` when the block ends without an error."""
         if self.is_local:
-            with self._beside(path, publish=os.replace) as file:
+            with self._via_draft(path, publish=os.replace) as file:
                 yield file
         else:
-            with _room_on(tempfile.gettempdir()), tempfile.NamedTemporaryFile() as file:
+            with (
+                _explaining_full_disk(tempfile.gettempdir()),
+                tempfile.NamedTemporaryFile() as file,
+            ):
                 yield file
                 file.flush()
                 self.retried(self.fs.put_file, file.name, self.full(path))
 
     def copy(self, path: str, to: str) -> None:
+        """Copy the file at `path` to `to`, which is created or replaced atomically."""
         with self.open(path) as original, self.writing(to) as copy:
             shutil.copyfileobj(original, copy)
 
     def delete(self, path: str) -> None:
-        """A missing file is no error."""
+        """Delete the file at `path`, if it exists."""
         with suppress(FileNotFoundError), self._changing(path):
             self.retried(self.fs.rm_file, self.full(path))
 
     def require_writable(self, path: str = "") -> None:
-        """Fail before any work is done if files cannot be made and deleted in the folder `path`."""
+        """Raise an error unless files can be created and deleted in the folder `path`."""
         probe = posixpath.join(path, _draft_name())
         self.write(probe, b"")
         self.delete(probe)
 
     def retried(self, operation: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-        """Call a storage operation, again after a fault, and raise `Unavailable` if it lasts."""
+        """Call a storage operation, retry it after a fault, and finally raise `Unavailable`."""
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception(_may_be_transient),
             stop=tenacity.stop_after_attempt(_ATTEMPTS),
@@ -240,11 +260,12 @@ class Folder:
             raise
 
     @contextmanager
-    def _beside(self, path: str, publish: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
+    def _via_draft(self, path: str, publish: Callable[[Path, Path], None]) -> Iterator[IO[bytes]]:
+        """Yield a temporary file next to `path`, which `publish` moves or links into place."""
         target = Path(self.full(path))
         draft = target.with_name(_draft_name())
         try:
-            with _room_on(str(self)):
+            with _explaining_full_disk(str(self)):
                 with self._changing(path):
                     target.parent.mkdir(parents=True, exist_ok=True)
                     file = draft.open("wb")
@@ -267,7 +288,7 @@ class Folder:
 
 @contextmanager
 def explaining_read_only(place: str) -> Iterator[None]:
-    """Turn the system's refusal to change `place` into an error that no task retries."""
+    """Turn a refused write to `place` into an `InputError`, which no task retries."""
     try:
         yield
     except OSError as error:
@@ -282,16 +303,17 @@ def explaining_read_only(place: str) -> Iterator[None]:
 def _may_be_transient(error: BaseException) -> bool:
     if isinstance(error, OSError) and error.errno == errno.EROFS:
         return False
-    return isinstance(error, Exception) and not isinstance(error, (*_ANSWERS, MemoryError))
+    return isinstance(error, Exception) and not isinstance(error, (*_PATH_ERRORS, MemoryError))
 
 
 def _draft_name() -> str:
-    """Pruning deletes the files of this form that a killed writer leaves."""
+    """Name a temporary file. Pruning deletes those that a killed writer leaves behind."""
     return f".{uuid.uuid4().hex}.tmp"
 
 
 @contextmanager
-def _room_on(place: str) -> Iterator[None]:
+def _explaining_full_disk(place: str) -> Iterator[None]:
+    """Turn a full disk or an exceeded quota at `place` into `Unavailable`."""
     try:
         yield
     except OSError as error:

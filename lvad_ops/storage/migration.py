@@ -16,9 +16,10 @@ _PART_OR_MARK = re.compile(rf"{FORMER_HEATMAPS}/([^/]+/[^/]+\.(?:parquet|retired
 
 
 def move_heatmaps(folder: Folder) -> None:
-    """Safe to stop at any point, and beside other tasks.
+    """Move every heatmap file from `cache/inspections/` to `heatmaps/`.
 
-    Each file is always whole in at least one of its two places, and readers look in both.
+    The move is safe to interrupt, and to run while other tasks do. Each file is always whole in at
+    least one of its two places, and readers look in both.
     """
     for file in walk(folder, FORMER_HEATMAPS):
         if match := _PART_OR_MARK.fullmatch(file.path):
@@ -38,7 +39,10 @@ def _move(folder: Folder, old: str, new: str) -> None:
 
 
 def _renamed(folder: Folder, old: str, new: str) -> bool:
-    """A rename keeps the file's age, which retention goes by. It cannot reach another disk."""
+    """Rename a file, or return False if the target is on another disk.
+
+    Unlike a copy, a rename keeps the modification time that retention depends on.
+    """
     target = Path(folder.full(new))
     try:
         with explaining_read_only(folder.root):

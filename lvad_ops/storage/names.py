@@ -17,6 +17,7 @@ _NAME = re.compile(r"(?=.{1,100}$)[A-Za-z0-9]+(?:[._-][A-Za-z0-9]*)*", re.DOTALL
 
 
 def check_name(name: str) -> str:
+    """Return `name`, or raise `InputError` if it is unsafe in a path or a DAG id."""
     if not _NAME.fullmatch(name) or ".." in name:
         raise InputError(
             f"{name!r} cannot be a name. Use up to 100 ASCII letters, digits, '-', '_' and "
@@ -26,20 +27,22 @@ def check_name(name: str) -> str:
 
 
 def default_name(source: str | os.PathLike[str]) -> str:
-    """The source's last part and a digest of the whole, so that two sources never share a name."""
+    """Name a source by its last path part and a digest of its URL, so that names never collide."""
     url = to_url(source)
     last_part = slugify(shown(url).rpartition("/")[2], max_length=40) or "images"
     return f"{last_part}-{hashlib.sha256(url.encode()).hexdigest()[:8]}"
 
 
 def dag_id_for(pipeline: str, name: str) -> str:
+    """Return the default id of the DAG that runs `pipeline` for `name`."""
     return f"lvad_{pipeline}_{name}"
 
 
 def choose_name(name: str | None, known: Sequence[str], kind: str, missing: str) -> str:
-    """`name` if it is among `known`, or else the only one.
+    """Return `name` if it is in `known`, or the only known name if `name` is None.
 
-    `kind` says what the names are of, in the plural, and `missing` what an unknown name lacks.
+    Otherwise raise `InputError`. In its message, `kind` is a plural such as "models", and `missing`
+    follows an unknown name, as in "has no live model".
     """
     if name in known or (name is None and len(known) == 1):
         return name or known[0]

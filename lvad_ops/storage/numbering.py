@@ -1,4 +1,4 @@
-"""Records that are numbered from 1, and only ever added."""
+"""Counts append-only records that are numbered from 1, and detects missing ones."""
 
 from __future__ import annotations
 
@@ -10,9 +10,10 @@ from lvad_ops.storage.records import DamagedRecord
 def count_without_gaps(
     numbers: Callable[[], Iterable[int]], locate: Callable[[int], str], at_least: int = 0
 ) -> int:
-    """How many records there are. A missing one is an error, as it would change what stands.
+    """Return the number of records, or raise `DamagedRecord` if one is missing.
 
-    `numbers` lists those that exist, and `locate` says where a record belongs.
+    Ignoring a gap could silently undo a decision or a promotion. `numbers` lists the records that
+    exist, `locate` gives a record's path, and `at_least` is a number known to have been written.
     """
     # A listing that runs beside a writer may miss a record and yet see the next, so ask twice.
     for _ in range(2):

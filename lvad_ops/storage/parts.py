@@ -1,4 +1,4 @@
-"""A cache of what one decode of each image yielded, in Parquet parts that never change."""
+"""A cache of per-image results, kept in immutable Parquet files that are called parts."""
 
 from __future__ import annotations
 
@@ -21,8 +21,8 @@ from lvad_ops.storage.walking import File, walk
 
 log = logging.getLogger(__name__)
 
-# The stored name of the column that says whether an error is transient: whether it was about a
-# file, and not its content, and so holds only for the run that met it.
+# The stored name of the column that says whether an error is transient. Such an error concerns a
+# file and not its content, so it holds only for the run that met it.
 TRANSIENT = "passing"
 COMMON_FIELDS = (
     ("image_id", pa.string()),
@@ -32,33 +32,39 @@ COMMON_FIELDS = (
     ("height", pa.int32()),
     ("thumbnail", pa.binary()),
 )
-# Small, so that one image can be fetched without reading much else.
+# Row groups are small, so that one image can be fetched without reading much else.
 _ROW_GROUP = 128
 _UNPARSED = (OSError, ValueError, KeyError, pa.ArrowNotImplementedError)
 
 
 @dataclass(frozen=True)
 class Part:
+    """One Parquet file of a cache."""
+
     file: File
-    # The empty file beside it that says that it is retired, and since when.
+    # An empty file that marks the part as retired. Its modification time says since when.
     mark: File | None
 
 
 class DamagedPart(Exception):
-    pass
+    """A cache part cannot be parsed, or fails its checksum."""
 
 
 class PartCache:
-    """A retired part serves the runs that refer to it, but no new run counts on it."""
+    """The base class of the caches that hold one row for each image.
+
+    A subclass sets the folder and the schema. Pruning retires a part before it deletes it: runs
+    that already refer to a retired part can still read it, but new runs do not rely on it.
+    """
 
     home: ClassVar[str]
     # Where earlier releases kept the parts. They are read there until they have been moved.
     former_home: ClassVar[str | None] = None
     # The most work that a killed task can lose.
     images_per_part: ClassVar[int]
-    # The light columns lie side by side, so that one request fetches them.
+    # The small columns are adjacent, so that one request fetches them all.
     schema: ClassVar[pa.Schema]
-    # The light columns, which are read for every image in the cache.
+    # The small columns, which `catalogue` reads for every image in the cache.
     catalogued: ClassVar[tuple[str, ...]] = ("image_id", "error", TRANSIENT, "width", "height")
 
     def __init__(self, store: Store, key: str) -> None:
@@ -66,6 +72,7 @@ class PartCache:
         self._former_roots = [f"{self.former_home}/{key}"] if self.former_home else []
 
     def parts(self) -> dict[str, Part]:
+        """List the cache's parts by name, including the retired ones."""
         # Listed in the direction of the move, so that a file that moves meanwhile is not missed.
         files = {
             file.name: file
@@ -79,16 +86,17 @@ class PartCache:
         }
 
     def retire(self, part: str) -> None:
+        """Mark a part so that new runs no longer rely on it."""
         self._folder.create(f"{self._root}/{part}.retired", b"")
 
     def rows(self, part: str, numbers: list[int]) -> list[dict[str, Any]]:
-        """Whole rows; none if the part is damaged or gone."""
+        """Return the rows at `numbers` in a part, or none if the part is damaged or missing."""
         with suppress(FileNotFoundError, DamagedPart):
             return list(self._read(part, self.schema.names).take(numbers).to_pylist())
         return []
 
     def verify(self, parts: set[str], since: datetime | None) -> list[str]:
-        """Of those that have changed since, the ones that are damaged."""
+        """Read those of `parts` that were modified after `since`, and return the damaged ones."""
         suspects = [
             name
             for name, part in self.parts().items()
@@ -98,6 +106,7 @@ class PartCache:
         return [name for name, rows in zip(suspects, first_rows, strict=True) if not rows]
 
     def write(self, part: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Write `rows` as a new part with the name `part`."""
         if self.former_home:
             # A run that began before an upgrade has not claimed the new home.
             self._store.claim_folders()
@@ -106,20 +115,20 @@ class PartCache:
         )
 
     def images_in(self, part: str) -> int | None:
-        """How many images a part holds without an error; None if it is not there."""
+        """Count a part's images that have no error. Return None if it is missing or damaged."""
         with suppress(FileNotFoundError, DamagedPart):
             return int(self._read(part, ["error"])["error"].null_count)
         return None
 
     @classmethod
     def catalogue_schema(cls) -> pa.Schema:
-        """The light columns, and the `part` and `row` that hold each image."""
-        light = map(cls.schema.field, cls.catalogued)
-        fields = [f.with_name("transient") if f.name == TRANSIENT else f for f in light]
+        """Return the schema of `catalogue`: the small columns, with `part` and `row`."""
+        small = map(cls.schema.field, cls.catalogued)
+        fields = [f.with_name("transient") if f.name == TRANSIENT else f for f in small]
         return pa.schema([*fields, ("part", pa.string()), ("row", pa.int32())])
 
     def catalogue(self, db: Workspace, retired_too: bool = False) -> Relation:
-        """A row of `catalogue_schema` for each cached image. An image may repeat."""
+        """List the cached images with `catalogue_schema`. An image may be in several parts."""
 
         def entries(part: str) -> list[pa.RecordBatch]:
             try:
@@ -135,7 +144,7 @@ class PartCache:
         return db.from_batches(self.catalogue_schema(), batches)
 
     def column(self, name: str, images: Iterable[Mapping[str, Any]]) -> list[Any]:
-        """The value for each image, found by its `part` and `row`."""
+        """Fetch the column `name` for each of `images`, which give their `part` and `row`."""
         places = [(image["part"], image["row"]) for image in images]
         groups = sorted({(part, row // _ROW_GROUP) for part, row in places})
 
@@ -151,6 +160,7 @@ class PartCache:
         return [values[place] for place in places]
 
     def _needed(self, part: str, column: str, group: int | None = None) -> pa.ChunkedArray:
+        """Read a column that the run cannot do without, or raise `Unavailable`."""
         try:
             return self._read(part, [column], group)[column]
         except (DamagedPart, FileNotFoundError) as error:
@@ -168,7 +178,7 @@ class PartCache:
         return self._read_file(self._path(part), columns, group)
 
     def _read_file(self, path: str, columns: list[str], group: int | None) -> pa.Table:
-        """A damaged part is deleted, so that its images count as not cached."""
+        """Read columns of a part. A damaged part is deleted, so that its images are redone."""
         with suppress(*_UNPARSED), self._folder.open(path, read_ahead=False) as file:
             return _parse(file, columns, group)
         # Arrow reports bad pages and failed reads alike. In memory, only the first can happen.

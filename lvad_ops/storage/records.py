@@ -1,4 +1,4 @@
-"""The JSON records of runs and steps. A step's manifest is written last, and commits it."""
+"""The JSON records of runs and steps. A step's record is written last, and commits the step."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ Pipeline = Literal["audit", "retrain", "inspect"]
 
 
 class DamagedRecord(InputError):
-    pass
+    """A stored record is missing, or cannot be parsed."""
 
 
 class Record(BaseModel):
+    """The base class of the store's immutable JSON documents, each of which names its format."""
+
     model_config = ConfigDict(frozen=True)
 
     format: int = FORMAT
@@ -29,6 +31,7 @@ class Record(BaseModel):
 
     @classmethod
     def from_bytes(cls, data: bytes, where: str) -> Self:
+        """Parse a record, refusing a damaged one or a newer format. Errors name it as `where`."""
         try:
             found = int(json.loads(data)["format"])
         except (ValueError, LookupError, TypeError) as error:
@@ -59,6 +62,8 @@ class Origin(BaseModel):
 
 
 class Run(Record):
+    """The record of one execution of a pipeline. Its steps are stored under `location`."""
+
     name: str
     pipeline: Pipeline
     origin: Origin
@@ -67,11 +72,13 @@ class Run(Record):
 
 
 def run_location_of(path: str) -> str:
-    """Of a step, or of a file in one."""
+    """Return the folder of the run that contains `path`, which is a step or one of its files."""
     return "/".join(path.split("/")[:4])
 
 
 class Step(Record):
+    """The base class of the records of finished steps. Each is stored as `manifest.json`."""
+
     kind: ClassVar[str]
 
     # The step's own folder, relative to the store: <run>/<kind>/<attempt>.
@@ -86,11 +93,12 @@ class Step(Record):
         return self.location.rpartition("/")[2]
 
     def file(self, name: str) -> str:
+        """Return the path in the store of this step's file called `name`."""
         return f"{self.location}/{name}"
 
 
 class Stop(Step):
-    """Why a task of the run failed or was skipped. A later attempt may still have finished it."""
+    """The reason why a task failed or was skipped. A later attempt may still have succeeded."""
 
     kind = "stop"
 

@@ -13,7 +13,7 @@ from lvad_ops.storage.store import Store, new_attempt
 
 
 def record_stop(store: Store, runs: Iterable[Run], task: str | None, error: BaseException) -> None:
-    """Note `error` on each of `runs`, unless the store itself is what has failed."""
+    """Record `error` as a `Stop` in each of `runs`, unless the store cannot be written to."""
     if isinstance(error, LvadOpsError):
         reason = str(error)
     elif isinstance(error, KeyboardInterrupt | SystemExit):

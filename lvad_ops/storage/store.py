@@ -1,4 +1,4 @@
-"""Where runs and their steps live."""
+"""The store, which holds runs and the outputs of their steps."""
 
 from __future__ import annotations
 
@@ -28,13 +28,19 @@ _FORMAT_FILE = "runs/.store.json"
 
 
 class Store:
-    """Each attempt at a step writes a folder of its own, so nothing is ever overwritten."""
+    """Reads and writes the runs and steps in a folder.
+
+    Each attempt at a step writes to a folder of its own, so no step's output is ever overwritten.
+    """
 
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
     def start_run(self, name: str, pipeline: Pipeline, origin: Origin) -> Run:
-        """Runs sort by when they started, however late one of their steps is repeated."""
+        """Record a new run, and set the store up if it is new.
+
+        Runs are ordered by their start time, even if one of their steps is repeated later.
+        """
         check_name(name)
         self.refuse_newer_format()
         is_new = not self.exists()
@@ -50,51 +56,59 @@ class Store:
         return run
 
     def claim_folders(self) -> None:
-        """Mark the store's folders as its own. A folder that is filled first is later refused."""
+        """Mark the top-level folders as the store's own.
+
+        Call this before writing to them, because an unmarked folder that holds files is refused.
+        """
         for folder in _OWN_FOLDERS:
             self._claim(folder)
 
     def exists(self) -> bool:
+        """Return whether a store has been set up in the folder."""
         return self.folder.exists(_FORMAT_FILE)
 
     def refuse_newer_format(self) -> None:
-        """Such a store must be neither written to nor pruned."""
+        """Raise `InputError` if a newer release wrote the store, so that it is left unchanged."""
         with suppress(FileNotFoundError):
             self.read_record(_FORMAT_FILE, Record)
 
     def hold(self, run_location: str) -> None:
-        """Mark a run as in use, so that pruning spares it and what it builds on."""
+        """Mark a run as in use, so that pruning spares it and the runs that it depends on."""
         self.refuse_newer_format()
         if self.folder.exists(f"{run_location}/run.json"):
             self.folder.write(f"{run_location}/held", b"")
 
     def run_of(self, step: Step) -> Run:
+        """Read the record of the run that `step` belongs to."""
         return self.run(step.run_location)
 
     def run(self, location: str) -> Run:
+        """Read the record of the run at `location`."""
         return self.read_record(f"{location}/run.json", Run)
 
     def runs(self, name: str, pipeline: Pipeline, origin: Origin | None = None) -> Iterator[Run]:
-        """Newest first."""
+        """Yield the runs of a name and pipeline, newest first. `origin` selects one DAG run's."""
         for location in self._run_locations(name, pipeline, origin):
             # A run's folder appears a moment before its record.
             with suppress(FileNotFoundError):
                 yield self.run(location)
 
     def runs_of(self, origin: Origin) -> Iterator[Run]:
-        """The last that one DAG run started, of each name and pipeline."""
+        """Yield, for each name and pipeline, the last run that the DAG run `origin` started."""
         for name, pipeline in product(self.folder.names("runs"), get_args(Pipeline)):
             yield from islice(self.runs(name, pipeline, origin), 1)
 
     def new_step(self, run_location: str, kind: type[Step]) -> str:
-        """A folder for one attempt. It counts for nothing until `commit`."""
+        """Return a location for a new attempt at a step. Readers ignore it until `commit`."""
         return f"{run_location}/{kind.kind}/{new_attempt()}"
 
     def commit(self, step: S) -> S:
+        """Write a step's record, which makes the step visible to readers, and return the step."""
         self.folder.write(step.file("manifest.json"), step.to_bytes())
         return step
 
     def step(self, location: str, kind: type[S]) -> S:
+        """Read the record at `location`, or raise `InputError` if no such step is there."""
         if location.split("/")[-2:-1] != [kind.kind]:
             raise InputError(f"Expected the output of a {kind.kind} step, but got {location!r}.")
         try:
@@ -113,12 +127,16 @@ class Store:
         origin: Origin | None = None,
         before: Run | None = None,
     ) -> Iterator[S]:
-        """Each run's last committed step of a kind, newest run first."""
+        """Yield each run's last committed step of a kind, newest run first.
+
+        `origin` selects the runs of one DAG run, and `before` those that started before a run.
+        """
         for run in self._run_locations(name, pipeline, origin):
             if (before is None or run < before.location) and (step := self.latest(run, kind)):
                 yield step
 
     def latest(self, run_location: str, kind: type[S]) -> S | None:
+        """Return a run's last committed step of a kind, or None if it has none."""
         attempts = f"{run_location}/{kind.kind}"
         for attempt in reversed(self.folder.names(attempts)):
             if self.folder.exists(f"{attempts}/{attempt}/manifest.json"):
@@ -126,13 +144,14 @@ class Store:
         return None
 
     def read(self, path: str) -> bytes:
-        """A file that a step names."""
+        """Read a step's output file, or raise `Pruned` if it has been deleted."""
         try:
             return self.folder.read(path)
         except FileNotFoundError:
             raise Pruned(self.folder.locate(path)) from None
 
     def read_record(self, path: str, kind: type[R]) -> R:
+        """Read the JSON record at `path` as an instance of `kind`."""
         return kind.from_bytes(self.folder.read(path), self.folder.locate(path))
 
     def _run_locations(self, name: str, pipeline: Pipeline, origin: Origin | None) -> list[str]:
@@ -153,7 +172,10 @@ class Store:
         self.folder.create(_FORMAT_FILE, Record().to_bytes())
 
     def _claim(self, folder: str) -> None:
-        """The marker hides a folder from scans, so it must never land in one of the user's."""
+        """Mark one folder as the store's, unless it already holds other files.
+
+        The marker hides a folder from scans, so it must never be put in one of the user's.
+        """
         marker = f"{folder}/{OUTPUT_MARKER}"
         if self.folder.exists(marker):
             return
@@ -167,7 +189,7 @@ class Store:
 
 
 def new_attempt() -> str:
-    """A name that is unique, and sorts by time."""
+    """Return a unique name that sorts by the time of its creation."""
     return f"{_stamp(datetime.now(UTC))}-{uuid.uuid4().hex[:8]}"
 
 

@@ -1,4 +1,4 @@
-"""Parquet in and out, and SQL in between, with memory that does not grow with the rows."""
+"""Reads, queries and writes Parquet tables, in memory that does not grow with their size."""
 
 from __future__ import annotations
 
@@ -22,13 +22,14 @@ Row = dict[str, Any]
 
 BATCH_ROWS = 16_384
 _SQL_MEMORY = "1GB"
-# Each needs buffers of its own within that.
+# Each thread needs buffers of its own within that memory limit.
 _MOST_SQL_THREADS = 4
 
 
 def read_batches(
     folder: Folder, path: str, columns: list[str] | None = None, rows: int = BATCH_ROWS
 ) -> Iterator[pa.RecordBatch]:
+    """Stream a Parquet file in batches of `rows`, or raise `Pruned` if it has been deleted."""
     try:
         file = folder.open(path)
     except FileNotFoundError:
@@ -39,7 +40,7 @@ def read_batches(
 
 
 def read_table(folder: Folder, path: str, schema: pa.Schema) -> pa.Table:
-    """A whole file in memory. Columns that an earlier release did not write are null."""
+    """Read a whole Parquet file. Columns of `schema` that the file lacks are null."""
     batches = read_batches(folder, path, schema.names)
     return pa.Table.from_batches([_with_all_columns(batch, schema) for batch in batches], schema)
 
@@ -47,7 +48,7 @@ def read_table(folder: Folder, path: str, schema: pa.Schema) -> pa.Table:
 def write_batches(
     folder: Folder, path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> None:
-    """Each batch becomes a row group."""
+    """Write a Parquet file atomically, with checksums and one row group for each batch."""
     with (
         folder.writing(path) as file,
         pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
@@ -59,6 +60,7 @@ def write_batches(
 def to_batches(
     rows: Iterable[Mapping[str, Any]], schema: pa.Schema, size: int = BATCH_ROWS
 ) -> Iterator[pa.RecordBatch]:
+    """Convert rows to Arrow batches of at most `size` rows each."""
     return (pa.RecordBatch.from_pylist(batch, schema) for batch in chunked(rows, size))
 
 
@@ -76,11 +78,11 @@ class Workspace:
             "threads": min(usable_cores(), _MOST_SQL_THREADS),
         }
         self._db = duckdb.connect(f"{self._scratch.name}/workspace.duckdb", config=config)
-        # It turns a ranking that can spill to disk into an aggregate that cannot.
+        # This optimizer turns a ranking that can spill to disk into an aggregate that cannot.
         self._db.execute("SET disabled_optimizers = 'top_n_window_elimination'")
-        # It would be drawn on standard output.
+        # The progress bar would be drawn on standard output.
         self._db.execute("SET enable_progress_bar = false")
-        # The database is deleted when it is closed.
+        # A checkpoint would be wasted, as the database is deleted when it is closed.
         self._db.execute("PRAGMA disable_checkpoint_on_shutdown")
         self._names = (f"table_{number}" for number in itertools.count())
 
@@ -92,11 +94,12 @@ class Workspace:
         self._scratch.cleanup()
 
     def read(self, folder: Folder, path: str, schema: pa.Schema) -> Relation:
-        """Load a Parquet file. Columns that an earlier release did not write are null."""
+        """Load a Parquet file. Columns of `schema` that the file lacks are null."""
         batches = read_batches(folder, path, schema.names)
         return self.from_batches(schema, (_with_all_columns(batch, schema) for batch in batches))
 
     def from_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Relation:
+        """Load Arrow batches into a new table."""
         name = next(self._names)
         self._db.from_arrow(schema.empty_table()).create(name)
         for batch in batches:
@@ -104,17 +107,18 @@ class Workspace:
         return self._db.table(name)
 
     def from_rows(self, schema: pa.Schema, rows: Iterable[Mapping[str, Any]]) -> Relation:
+        """Load rows, each a mapping from column name to value, into a new table."""
         return self.from_batches(schema, to_batches(rows, schema))
 
     def table(self, sql: str, /, **inputs: Any) -> Relation:
-        """Run a query, and keep its result for later ones."""
+        """Run a query, and keep its result as a table that later queries can read."""
         name = next(self._names)
         with self._bound(inputs) as (cursor, parameters):
             cursor.execute(f"CREATE TABLE {name} AS {sql}", parameters)
         return self._db.table(name)
 
     def value(self, sql: str, /, **inputs: Any) -> Any:
-        """The first column of a query's first row."""
+        """Run a query, and return the first column of its first row."""
         with self._bound(inputs) as (cursor, parameters):
             return cursor.execute(sql, parameters).fetchall()[0][0]
 
@@ -134,10 +138,12 @@ class Workspace:
         write_batches(folder, path, schema, batches)
 
     def batches(self, sql: str, /, **inputs: Any) -> Iterator[pa.RecordBatch]:
+        """Run a query, and stream its result as Arrow batches."""
         with self._bound(inputs) as (cursor, parameters):
             yield from cursor.sql(sql, params=parameters).to_arrow_reader(BATCH_ROWS)
 
     def rows(self, sql: str, /, **inputs: Any) -> Iterator[Row]:
+        """Run a query, and stream its result as dictionaries."""
         for batch in self.batches(sql, **inputs):
             yield from batch.to_pylist()
 
@@ -145,7 +151,7 @@ class Workspace:
     def _bound(
         self, inputs: dict[str, Any]
     ) -> Iterator[tuple[duckdb.DuckDBPyConnection, dict[str, Any]]]:
-        """A cursor that alone knows the relations' names, and the other inputs as parameters."""
+        """Yield a cursor in which the input tables have their names, and the query's parameters."""
         with self._db.cursor() as cursor:
             for name, value in inputs.items():
                 if isinstance(value, Relation):

@@ -11,14 +11,16 @@ from lvad_ops.errors import InputError
 from lvad_ops.storage.folder import Folder
 
 KEYS_PER_PAGE = 1000
-# What the various file systems call it.
+# The names that different file systems have for a file's modification time.
 _TIME_KEYS = ("mtime", "LastModified", "last_modified", "created")
 
 
 @dataclass(frozen=True)
 class File:
+    """A listed file, with its path relative to the folder that was walked."""
+
     path: str
-    # As fsspec gives them.
+    # The file's entry in fsspec's listing.
     details: dict[str, Any]
 
     @property
@@ -31,7 +33,7 @@ class File:
 
     @property
     def modified(self) -> datetime:
-        """Now, if the storage does not say, so that the file never counts as old."""
+        """The modification time. If the storage gives none it is now, so the file is never old."""
         time = next((self.details[key] for key in _TIME_KEYS if self.details.get(key)), None)
         if isinstance(time, int | float):
             return datetime.fromtimestamp(time, UTC)
@@ -39,14 +41,15 @@ class File:
 
 
 def walk(folder: Folder, path: str = "") -> Iterator[File]:
-    """The files under `path`, each folder's together and by name. None if it is missing."""
+    """Yield all files under `path`, sorted by name within each folder. A missing path has none."""
     return _s3_pages(folder, path) if folder.is_s3 else _folder_by_folder(folder, path)
 
 
 def _s3_pages(folder: Folder, path: str) -> Iterator[File]:
-    """s3fs would hold the whole listing, and make a request for each folder.
+    """List an S3 prefix a page at a time.
 
-    Only directory buckets list their keys in no order.
+    s3fs would hold the whole listing in memory, and make a request for each folder. Directory
+    buckets are refused, because they list their keys in no order.
     """
     bucket, _, root = folder.root.partition("/")
     if bucket.endswith("--x-s3"):

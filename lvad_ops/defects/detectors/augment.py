@@ -1,4 +1,4 @@
-"""Good images shifted and turned a little, so that a memory also knows the poses in between."""
+"""Augments good images with small shifts and rotations, so that more poses count as normal."""
 
 from __future__ import annotations
 
@@ -10,19 +10,21 @@ from PIL import Image
 
 from lvad_ops.methods.cutpaste import Images
 
-# A set of this many images has enough poses of its own.
+# A training set of this many images has enough poses of its own.
 ENOUGH_IMAGES = 800
+# A smaller set grows to at most this many times its size.
 MAX_GROWTH = 3
-# In pixels, as far as a patch's stride; and in degrees.
+# The largest shift in pixels, which is one patch stride, and the largest rotation in degrees.
 SHIFT, TURN = 8, 6
 
 
 def augmented_count(images: int) -> int:
+    """Return how many images `augment` yields for a training set of `images`."""
     return max(images, min(ENOUGH_IMAGES, MAX_GROWTH * images))
 
 
 def augment(frames: Images, seed: int) -> Iterator[NDArray[np.uint8]]:
-    """The frames themselves, then moved ones. View `n` is of frame `n % len(frames)`."""
+    """Yield the frames, then shifted and rotated copies of each frame in turn."""
     yield from frames
     rng = np.random.default_rng(seed)
     _, height, width, _ = frames.shape

@@ -22,12 +22,14 @@ from lvad_ops.methods.cutpaste import Images, Sample
 from lvad_ops.progress import Progress
 
 STEPS = 400
-# Each is shown beside the image that it was made from, so that only the paste tells them apart.
+# Each pseudo-defect is batched with its original, so that only the paste tells them apart.
 SAMPLES_PER_STEP = 12
 STEPS_PER_CHECKPOINT = 50
 
 
 class Network(nn.Module):
+    """A backbone, with an MLP that classifies its pooled features as good or defective."""
+
     def __init__(self, backbone: Any) -> None:
         super().__init__()
         self.input, self.backbone = Input(backbone), backbone
@@ -35,7 +37,7 @@ class Network(nn.Module):
         self.to(best_device(), memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, frames: Images) -> Tensor:
-        """Features of shape (n, rows, columns, width)."""
+        """Return the backbone's feature maps, of shape (n, rows, columns, width)."""
         with scorer.mixed_precision():
             features: Tensor = self.backbone.forward_features(self.input(frames))
         if features.ndim != 4:
@@ -43,17 +45,20 @@ class Network(nn.Module):
         return features.permute(0, 2, 3, 1).float()
 
     def logits(self, features: Tensor) -> Tensor:
+        """Pool feature maps, and return each image's logit of being defective."""
         logits: Tensor = self.head(features.mean(dim=(1, 2)))
         return logits[:, 0]
 
 
 class ClassifierScorer(Scorer):
+    """Scores whole images with a network that was fine-tuned to recognise pseudo-defects."""
+
     def __init__(self, backbone: str, state: State) -> None:
         self._network = Network(timm.create_model(backbone, num_classes=0)).eval()
         self._network.load_state_dict(state)
 
     def score_batch(self, frames: Images) -> tuple[Tensor, Tensor]:
-        """A place's heat is what the MLP would say if the whole image looked like it."""
+        """Return each image's logit, and a heatmap of the MLP applied to each position alone."""
         features = self._network(frames)
         return self._network.logits(features), self._network.head(features)[..., 0]
 
@@ -65,6 +70,7 @@ class ClassifierScorer(Scorer):
         settings: RetrainSettings,
         checkpoints: Checkpoints | None,
     ) -> tuple[State, list[float]]:
+        """Fine-tune the whole network on pairs of a good image and its pseudo-defect."""
         backbone = load_model(settings.backbone, settings.weights)
         with torch.random.fork_rng([]):
             torch.manual_seed(settings.seed)
@@ -95,13 +101,14 @@ class ClassifierScorer(Scorer):
 
 
 def _snapshot(network: Network, optimizer: torch.optim.Optimizer, losses: list[float]) -> State:
+    """Return the tensors of a checkpoint: the weights, the optimizer's state and the losses."""
     moments = {str(number): state for number, state in optimizer.state_dict()["state"].items()}
     saved = nest(network=network.state_dict(), optimiser=nest(**moments))
     return {**saved, "losses": torch.tensor(losses)}
 
 
 def _restore(network: Network, optimizer: torch.optim.Optimizer, saved: State) -> list[float]:
-    """Returns the losses so far."""
+    """Load a checkpoint, if there is one, into the network and optimizer. Return its losses."""
     if not saved:
         return []
     network.load_state_dict(part_of(saved, "network"))

@@ -1,4 +1,4 @@
-"""The patch detector: how each patch differs from its nearest good one, judged by an MLP."""
+"""The patch detector, in which an MLP scores how each patch differs from its nearest good one."""
 
 from __future__ import annotations
 
@@ -26,9 +26,10 @@ from lvad_ops.methods.patch_memory import PatchMemory
 from lvad_ops.progress import Progress
 
 MEMORY_PATCHES = 200_000
-# Of each kind: drawn evenly, and drawn by rarity.
+# The number of good patches that are drawn uniformly, and again by rarity, to train the head.
 NEGATIVES = 40_000
-# Of an image's patches: those that make its score, and those of a paste that count as defective.
+# The share of an image's patches that make its score, and the share of a pseudo-defect's patches
+# that count as defective.
 SCORED_SHARE = 0.005
 POSITIVE_SHARE = 0.01
 STEPS = 700
@@ -42,6 +43,8 @@ _HEAD = "judge"
 
 
 class PatchScorer(Scorer):
+    """Scores an image by its most anomalous patches, plus a penalty if the part is missing."""
+
     def __init__(self, backbone: str, state: State) -> None:
         architecture = timm.create_model(backbone, num_classes=0)
         self._features = PatchFeatures(architecture, part_of(state, "features"))
@@ -66,7 +69,7 @@ class PatchScorer(Scorer):
         settings: RetrainSettings,
         checkpoints: Checkpoints | None,
     ) -> tuple[State, list[float]]:
-        """A first model finds the defects that hide among the good images; a second omits them."""
+        """Fit a model to find defects among the good images, and then fit again without those."""
         features = PatchFeatures(load_model(settings.backbone, settings.weights))
         good = _embed_good(features, frames, settings.seed)
         reached, saved = scorer.resume(checkpoints)
@@ -97,6 +100,8 @@ class PatchScorer(Scorer):
 
 @dataclass(frozen=True)
 class _Patches:
+    """The embedded patches of the good images and of the pseudo-defects."""
+
     good: Tensor  # (augmented images, patches, width)
     rarity: Tensor  # (augmented images, patches)
     positives: Tensor  # (samples, top patches, width)
@@ -129,7 +134,7 @@ def _embed_good(features: PatchFeatures, frames: Images, seed: int) -> Tensor:
 def _embed_pastes(
     features: PatchFeatures, frames: Images, samples: Sequence[Sample], good: Tensor
 ) -> Tensor:
-    """The patches of each paste that are least like both its images.
+    """Embed each pseudo-defect, and keep the patches that are least like both source images.
 
     A patch that merely came over from the donor, such as a speck of dust, is still a good one.
     """
@@ -152,7 +157,10 @@ def _embed_pastes(
 
 
 def _rarity(good: Tensor, seed: int) -> Tensor:
-    """Squared distance to a small random memory. Drawing by it spends little on bare background."""
+    """Return each patch's squared distance to a small random memory.
+
+    Sampling patches by this weight spends little of the memory on bare background.
+    """
     Progress("Weighing patches")
     generator, every = torch.Generator().manual_seed(seed), good.flatten(0, 1)
     drawn = torch.randperm(len(every), generator=generator)[:_RARITY_SAMPLE].to(good.device)
@@ -178,6 +186,7 @@ def _mean_patches(good: Tensor) -> Tensor:
 def _fit(
     patches: _Patches, trusted: Tensor, settings: RetrainSettings
 ) -> tuple[PatchMemory, PatchHead, list[float]]:
+    """Build the patch memory and train the head, from the images that are `trusted`."""
     Progress("Finding nearest good patches")
     generator = torch.Generator().manual_seed(settings.seed)
     every, per_image = patches.good.flatten(0, 1), patches.good.shape[1]
@@ -185,7 +194,7 @@ def _fit(
     eligible, image_of = trusted[image_of], image_of.to(every.device)
 
     def draw(weights: Tensor, count: int) -> Tensor:
-        # Without replacement, by the race of exponentials.
+        # Dividing by exponential noise and taking the top samples by weight without replacement.
         keys = weights / torch.empty_like(weights).exponential_(generator=generator)
         return keys.topk(min(count, int(eligible.sum()))).indices.to(every.device)
 
@@ -212,7 +221,7 @@ def _fit(
 
 
 def _screen(good: Tensor, memory: PatchMemory, head: PatchHead) -> Tensor:
-    """Which training images look good when each is compared only with the others."""
+    """Return a mask of the training images that look good when compared only with the others."""
 
     def scores(numbers: list[int]) -> Tensor:
         own = torch.tensor(numbers, device=good.device).repeat_interleave(good.shape[1])

@@ -23,6 +23,8 @@ STRIDES = (8, 16)
 
 
 class PatchFeatures:
+    """Embeds each patch of a frame with two intermediate layers of a frozen backbone."""
+
     def __init__(self, backbone: nn.Module, state: State | None = None) -> None:
         self.weights = nn.ModuleDict({"input": Input(backbone), "trunk": _trunk(backbone)}).eval()
         if state is not None:
@@ -32,8 +34,8 @@ class PatchFeatures:
         self._trunk = fuse(copy.deepcopy(self.weights["trunk"]), best_device(), self._dtype)
 
     def __call__(self, frames: Images) -> Tensor:
-        """Of shape (n, rows, columns, width)."""
-        # Singly, a frame stays in the processor's cache, and its features never depend on a batch.
+        """Return the frames' patch features, of shape (n, rows, columns, width)."""
+        # One at a time, a frame stays in the CPU cache, and its features never depend on a batch.
         return torch.stack([self._of_frame(frame) for frame in frames])
 
     def _of_frame(self, frame: Pixels) -> Tensor:

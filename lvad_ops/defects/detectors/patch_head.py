@@ -23,13 +23,17 @@ _BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
 
 
 def describe(memory: PatchMemory, patches: Tensor, own_image: Tensor | None = None) -> Tensor:
-    """What the head sees: context, then the absolute difference from the nearest good patch."""
+    """Return the input of `PatchHead` for each patch.
+
+    That is its leading principal components, and then its absolute difference from the nearest good
+    patch. `own_image` gives each patch's image, which is left out of the search.
+    """
     context = memory.project(patches)[:, -CONTEXT:]
     return torch.cat([context, memory.differences(patches, own_image).abs()], dim=1)
 
 
 class PatchHead(nn.Module):
-    """From a patch's description to its heat, which is near 0 for an average good one."""
+    """Maps the output of `describe` to an anomaly score, which is near 0 for a good patch."""
 
     centre: Tensor
     spread: Tensor
@@ -43,13 +47,16 @@ class PatchHead(nn.Module):
             self.register_buffer(name, torch.ones(size))
 
     def logit(self, described: Tensor) -> Tensor:
+        """Return the MLP's logit that each patch belongs to a pseudo-defect."""
         logits: Tensor = self.mlp((described - self.centre) / self.spread)
         return logits[:, 0].float()
 
     def evidence(self, described: Tensor) -> Tensor:
+        """Return each patch's logit and its distance to the nearest good patch, as two columns."""
         return torch.stack([self.logit(described), described[:, CONTEXT:].norm(dim=1)], dim=1)
 
     def forward(self, described: Tensor) -> Tensor:
+        """Return each patch's score, a weighted sum of its standardised logit and distance."""
         logit, distance = ((self.evidence(described) - self.usual) / self.deviation).T
         # Far from what it was trained on, the MLP may say anything. It must not veto the distance.
         heat: Tensor = logit.clamp(min=0) + DISTANCE_WEIGHT * distance
@@ -59,7 +66,11 @@ class PatchHead(nn.Module):
 def train_head(
     negatives: Tensor, positives: Tensor, ordinary: Tensor, steps: int, seed: int
 ) -> tuple[PatchHead, list[float]]:
-    """All are descriptions. `ordinary`, of evenly drawn good patches, sets the heat's scale."""
+    """Train a `PatchHead` for `steps`, and return it with the loss at each step.
+
+    The tensors are outputs of `describe`: `negatives` for good patches, `positives` for pasted
+    ones, and `ordinary` for uniformly drawn good patches, which set the scale of the scores.
+    """
     generator = torch.Generator().manual_seed(seed)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)

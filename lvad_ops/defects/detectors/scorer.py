@@ -1,4 +1,4 @@
-"""What both kinds of detector do: turn frames into scores and heatmaps."""
+"""The interface that both kinds of detector implement, and the training code that they share."""
 
 from __future__ import annotations
 
@@ -24,13 +24,15 @@ State = dict[str, Tensor]
 
 
 class Checkpoints(Protocol):
+    """A place where a training saves its progress, and finds it again after an interruption."""
+
     def newest(self) -> tuple[int, bytes] | None: ...
 
     def save(self, step: int, data: bytes) -> None: ...
 
 
 class Scorer(ABC):
-    """Higher scores and heat are more anomalous."""
+    """A model that gives frames scores and heatmaps, in which higher is more anomalous."""
 
     @abstractmethod
     def __init__(self, backbone: str, state: State) -> None:
@@ -45,13 +47,14 @@ class Scorer(ABC):
         settings: RetrainSettings,
         checkpoints: Checkpoints | None,
     ) -> tuple[State, list[float]]:
-        """The trained state, and the loss at each step."""
+        """Train on good frames and pseudo-defects, and return the state and each step's loss."""
 
     @abstractmethod
     def score_batch(self, frames: Images) -> tuple[Tensor, Tensor]:
-        """Scores (n,), and heatmaps (n, rows, columns) that span the whole frame."""
+        """Return scores of shape (n,), and whole-frame heatmaps of shape (n, rows, columns)."""
 
     def score(self, frames: Images) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+        """Return the scores and heatmaps of any number of frames, computed in batches."""
         results = in_batches(lambda batch: self.score_batch(np.stack(batch)), frames)
         scores, heatmaps = (torch.cat(parts).cpu().numpy() for parts in zip(*results, strict=True))
         return scores, heatmaps
@@ -62,18 +65,22 @@ def two_layer_mlp(width: int, hidden: int = 256) -> nn.Sequential:
 
 
 def compute_dtype() -> torch.dtype:
+    """Return bfloat16 if the device supports it natively, and otherwise float32."""
     return torch.bfloat16 if has_bfloat16(best_device()) else torch.float32
 
 
 def mixed_precision() -> torch.autocast:
+    """Return a context that computes in bfloat16 if the device supports it natively."""
     return torch.autocast(best_device().type, torch.bfloat16, compute_dtype() is torch.bfloat16)
 
 
 def nest(**parts: State) -> State:
+    """Merge several states into one, prefixing each key with its state's keyword and a dot."""
     return {f"{part}.{key}": value for part, state in parts.items() for key, value in state.items()}
 
 
 def part_of(state: State, part: str) -> State:
+    """Return the state that `nest` stored under the prefix `part`."""
     prefix = f"{part}."
     return {
         key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
@@ -81,11 +88,12 @@ def part_of(state: State, part: str) -> State:
 
 
 def to_bytes(state: State) -> bytes:
+    """Serialise a state in the safetensors format."""
     return safetensors.torch.save({k: v.detach().cpu().contiguous() for k, v in state.items()})
 
 
 def resume(checkpoints: Checkpoints | None) -> tuple[int, State]:
-    """The step reached by an earlier attempt, and what it saved; 0 if there is none."""
+    """Return the step and the state of the newest checkpoint, or 0 and an empty state."""
     newest = checkpoints.newest() if checkpoints else None
     return (newest[0], safetensors.torch.load(newest[1])) if newest else (0, {})
 

@@ -1,4 +1,4 @@
-"""Decides whether an inspection's batch may go on."""
+"""Decides whether an inspected batch is within its limits."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from lvad_ops.storage.store import Store
 
 
 def gate(store: Store, report: Report, limits: GateSettings, task: str | None = None) -> Verdict:
+    """Commit the verdict on an inspection, and update the copies of the name's latest files."""
     reasons = dict.fromkeys(limits.max_issue_shares, "an inspection looks only for defects")
     if unchecked := rules.unchecked_limits(limits, reasons):
         raise InputError(" ".join(unchecked))
@@ -23,6 +24,7 @@ def gate(store: Store, report: Report, limits: GateSettings, task: str | None = 
 
 
 def judge(counts: Counts, limits: GateSettings) -> Judgement:
+    """Compare an inspection's counts with the limits, without recording anything."""
     judgement = rules.apply_limits(counts, limits)
     breaches = judgement.over_limits + rules.mostly_unreadable(counts, limits)
     return judgement.model_copy(update={"over_limits": breaches})

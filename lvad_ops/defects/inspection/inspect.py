@@ -28,6 +28,10 @@ PREVIEW_SIDE = 320
 
 
 def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
+    """Score the scanned images that the live model has not yet seen, and commit all results.
+
+    Raise `NothingToDo` if the name has no live model.
+    """
     name = store.run_of(scan).name
     version = Models(store, name).live()
     if version is None:
@@ -80,6 +84,7 @@ def _score(
     cache: ScoreCache,
     attempt: str,
 ) -> int:
+    """Score the images of `work` into the cache, and return how many of them were readable."""
     Progress(f"Loading model {version.version}")
     # Importing torch takes seconds, which a run with nothing new to score is spared.
     from lvad_ops.backbones.inference import enough_for_all_cores

@@ -1,4 +1,4 @@
-"""The manifests of an inspection's steps, and its cache of scores."""
+"""The records of an inspection's steps, and its cache of scores."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from lvad_ops.storage.records import Step
 
 
 class ScoreCache(PartCache):
-    """What one model made of each image. A heatmap is a coarse grid over the whole frame."""
+    """One model's score, preview and coarse whole-frame heatmap for each image that it has seen."""
 
     home, former_home = HEATMAPS, FORMER_HEATMAPS
     images_per_part = 512
@@ -33,6 +33,8 @@ class InspectionSummary(ScoredCounts):
 
 
 class Inspection(Step):
+    """The record of the step that scores a batch of images with one model version."""
+
     kind = "inspect"
 
     scan: str
@@ -52,7 +54,7 @@ class Inspection(Step):
         return self.file("index.parquet")
 
     def facts(self, store: Folder) -> dict[str, Any]:
-        """What XCom, asset events and `--json` tell of an inspection."""
+        """Return the summary that XCom, asset events and `--json` give of this inspection."""
         summary = self.summary.model_dump(exclude={"issues"})
         return {
             "results": store.locate(self.results),

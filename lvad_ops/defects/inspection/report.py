@@ -21,6 +21,7 @@ _templates = pages.environment("lvad_ops.defects")
 
 
 def report(store: Store, step: Inspection, limits: GateSettings) -> Report:
+    """Write an inspection's HTML report and its gallery, and commit their record."""
     with Workspace() as db:
         results = db.table(
             # The gallery's tiles have these columns of an audit too.
@@ -49,7 +50,7 @@ def _cards(worst: list[Row], cache: ScoreCache) -> list[Row]:
 
 
 def _worst_first(db: Workspace, results: Relation, images: Relation) -> list[Row]:
-    """The rows to show. Identical files in a class share a row."""
+    """Return the rows to show, highest score first. Identical files in a class share a row."""
     pictured = db.table(
         """
         SELECT label, image_id, score, flagged, issues, reason, part, "row",

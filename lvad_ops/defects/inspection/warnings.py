@@ -21,7 +21,7 @@ UNLIKELY = 0.01
 # Finding some defects is an inspection's job: this share of a batch, or else this many images.
 USUAL_DEFECT_SHARE = 0.1
 USUAL_DEFECTS = 3
-# Of the flagged images, for the comparison of lighting and framing.
+# The most flagged images whose lighting and framing are compared with the training images'.
 MOST_COMPARED = 48
 
 
@@ -33,10 +33,10 @@ def find_warnings(
     version: Version,
     cache: ScoreCache,
 ) -> list[str]:
-    """Sentences for the summary, or none.
+    """Return a warning and its likely causes if too many images are flagged, or else nothing.
 
     `results` has the inspection's rows, with their places in `cache`. `new` has the ids of the
-    images that this run scored. Those are also judged on their own, as a folder that keeps its
+    images that this run scored. Those are also tested on their own, as a folder that keeps its
     earlier images would hide a change among them.
     """
     readable = """SELECT image_id, part, "row", flagged FROM results WHERE status = 'ok'"""
@@ -61,13 +61,14 @@ def find_warnings(
 
 
 def _is_unexplained(calibration: Calibration, flagged: int, images: int, defects: int) -> bool:
-    """Whether there are too many flags even if `defects` of them are real."""
+    """Return whether false alarms cannot explain the flags, even if `defects` of them are real."""
     if flagged <= defects:
         return False
     return calibration.chance_of(flagged - defects, images - defects) < UNLIKELY
 
 
 def _hints(store: Store, version: Version, cache: ScoreCache, flagged: list[Row]) -> list[str]:
+    """Describe how the flagged images' lighting or framing differs from the training images'."""
     try:
         known = store.read_record(appearance_path(version.model), Appearance).baseline
     except FileNotFoundError:

@@ -16,6 +16,7 @@ from lvad_ops.storage.tables import read_batches, to_batches, write_batches
 
 
 def cutpaste(store: Store, selection: Selection, source: Folder) -> PseudoDefects:
+    """Make the pseudo-defects, and commit their coordinates and a contact sheet."""
     settings = selection.settings
     ids, frames = load_frames(
         selected(store, selection, "train"), source, selection.frame, "training"
@@ -39,7 +40,7 @@ def cutpaste(store: Store, selection: Selection, source: Folder) -> PseudoDefect
 
 
 def stored_samples(store: Store, step: PseudoDefects, ids: list[str]) -> list[Sample]:
-    """The samples whose two images are among `ids`, with those as positions in it."""
+    """Read the pseudo-defects whose target and donor are in `ids`, as indices into that list."""
     position = {image_id: number for number, image_id in enumerate(ids)}
     return [
         Sample(**{**row, "target": position[row["target"]], "donor": position[row["donor"]]})

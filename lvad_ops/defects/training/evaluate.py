@@ -24,6 +24,7 @@ from lvad_ops.storage.tables import Row
 def evaluate(
     store: Store, training: Training, source: Folder, validation: Folder | None
 ) -> Evaluation:
+    """Register a trained model as a version, and commit whether it may go live."""
     selection = store.step(training.selection, Selection)
     models = Models(store, store.run_of(training).name)
     change = models.live_change()
@@ -75,7 +76,10 @@ def _load(store: Store, version: Version, live: str, name: str) -> DefectDetecto
 
 
 def _unseen(rows: list[Row], seen: list[set[str]]) -> list[Row]:
-    """Less what each model trained on, which would flatter it, as long as good images remain."""
+    """Drop the images that each model trained on, unless no good image would remain.
+
+    A model's own training images would make it look better than it is.
+    """
     for trained in seen:
         unseen = [row for row in rows if row["content_id"] not in trained]
         rows = unseen if any(not row["defective"] for row in unseen) else rows
@@ -90,7 +94,7 @@ def _trials(
     source: Folder,
     floor: float,
 ) -> list[Trial]:
-    """Each detector's, on labelled defects if there are any. The candidate's comes first."""
+    """Return a trial for each detector, in order, on labelled defects or else pseudo-defects."""
     real = score_labelled(labelled, validation, detectors) if validation else []
     if not any(row["defective"] for row in labelled) or not real:
         pseudo = score_pseudo_defects(held_out, source, detectors)

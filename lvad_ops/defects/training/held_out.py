@@ -32,19 +32,19 @@ Case = tuple[str, list[Pixels]]
 def score_labelled(
     rows: list[Row], folder: Folder, detectors: list[DefectDetector]
 ) -> list[Scores]:
-    """Each detector's scores of the validation images that can be read."""
+    """Return each detector's scores for the validation images that can be read."""
     return _score(_labelled_cases(rows, folder, detectors), detectors, len(rows))
 
 
 def score_pseudo_defects(
     rows: list[Row], source: Folder, detectors: list[DefectDetector]
 ) -> list[Scores]:
-    """Each detector's scores of good images, and of the pseudo-defects made from them."""
+    """Return each detector's scores for good images and for pseudo-defects made from them."""
     return _score(_pseudo_cases(rows, source, detectors), detectors, len(rows) + PSEUDO_DEFECTS)
 
 
 def _at_depth_of(detector: DefectDetector, rows: list[Row]) -> list[Row]:
-    """Each detector sees high-bit-depth images as its inspections would."""
+    """Set the rows' bit depths to those at which `detector` would inspect them."""
     return [{**r, "bit_depth": partial(detector.depth_for, otherwise=r["bit_depth"])} for r in rows]
 
 

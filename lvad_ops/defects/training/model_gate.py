@@ -14,11 +14,11 @@ from lvad_ops.methods.roc import Scores
 from lvad_ops.storage.records import run_location_of
 from lvad_ops.storage.store import Store
 
-# False alarms count against a candidate when its promise makes them this unlikely.
+# A candidate fails if its expected false-alarm rate makes its false alarms this unlikely.
 IMPLAUSIBLE = 0.001
 # Recall moves with a threshold that rests on a few images, so only a large fall counts.
 RECALL_TOLERANCE = 0.25
-# A promised false-alarm rate under this share of another is a stricter one, and may cost recall.
+# A false-alarm rate under this share of another counts as stricter, and may cost recall.
 LIKE_RATE = 0.75
 
 
@@ -27,10 +27,10 @@ class Trial:
     """One model's scores on the images that all the compared models were given."""
 
     calibration: Calibration
-    # Of the labelled defects if `labelled`, and otherwise of pseudo-defects.
+    # Scores on labelled defects if `labelled`, and otherwise on pseudo-defects.
     scores: Scores
     labelled: bool
-    # Of pseudo-defects, where the labelled images are too few to rule out chance.
+    # Scores on pseudo-defects, where the labelled images are too few to rule out chance.
     backup: Scores | None = None
 
     @property
@@ -42,12 +42,15 @@ class Trial:
         return self.scores.false_alarms(self.calibration.threshold)
 
     def recall(self, max_false_alarms: int | None = None) -> float:
+        """Return the share of defects flagged, optionally with at most `max_false_alarms`."""
         return self.scores.recall(self.calibration.threshold, max_false_alarms)
 
     def is_stricter_than(self, other: Trial) -> bool:
+        """Return whether this model aims at a clearly lower false-alarm rate than `other`."""
         return self.calibration.promised_rate < LIKE_RATE * other.calibration.promised_rate
 
     def metrics(self) -> Metrics:
+        """Return the figures of this trial that are stored with a version and an evaluation."""
         pseudo = self.backup if self.labelled else self.scores
         return Metrics(
             good_images=len(self.scores.good),
@@ -61,7 +64,7 @@ class Trial:
 
 
 def references(store: Store, models: Models, change: Change) -> list[str]:
-    """The best versions that have been live since the last rollback, other than the live one."""
+    """Return the best versions that were live since the last rollback, other than the live one."""
     if change.reason == "rollback":
         return []
     promoted = store.latest(run_location_of(models.version(change.version).model), Evaluation)
@@ -71,7 +74,10 @@ def references(store: Store, models: Models, change: Change) -> list[str]:
 
 
 def _best_by_own_metrics(models: Models, change: Change) -> BestVersions:
-    """For a history that recorded no references. Its figures may be from different images."""
+    """Find the best versions of a history that recorded no references.
+
+    Each version's own metrics are used, although they may come from different images.
+    """
     changes = models.changes()[: change.number][::-1]
     promotions = len(list(takewhile(lambda each: each.reason == "promotion", changes)))
     # The version that the last rollback returned to is the first of the line.
@@ -83,7 +89,10 @@ def _best_by_own_metrics(models: Models, change: Change) -> BestVersions:
 
 
 def best_versions(version: str, candidate: Trial, earlier: dict[str, Trial]) -> BestVersions:
-    """A tie goes to the candidate, so that later evaluations have fewer models to score."""
+    """Return the versions with the best AUROC and recall, among the candidate and `earlier`.
+
+    A tie goes to the candidate, so that later evaluations have fewer models to score.
+    """
     trials = {version: candidate} | earlier
     # A version with a laxer threshold sets no standard for the recall of those that follow.
     alike = {name: each for name, each in trials.items() if not candidate.is_stricter_than(each)}
@@ -97,12 +106,15 @@ def best_versions(version: str, candidate: Trial, earlier: dict[str, Trial]) -> 
 def breaches(
     candidate: Trial, earlier: dict[str, Trial], settings: RetrainSettings, name: str
 ) -> list[str]:
-    """A sentence for each rule that the candidate fails. `earlier` begins with the live model."""
+    """Return a sentence for each rule that the candidate fails.
+
+    `earlier` has the trials of the versions to compare with, beginning with the live model.
+    """
     live_version = next(iter(earlier), None)
     live = earlier[live_version] if live_version else None
     found = list(_losses(candidate, live, "the live model", settings.tolerance)) if live else []
     found += _under_floor(candidate, settings.min_auroc)
-    found += _broken_promise(candidate, live)
+    found += _excess_false_alarms(candidate, live)
     # The references add nothing to a refusal that already stands.
     if found:
         return found
@@ -110,7 +122,8 @@ def breaches(
         found += _losses(candidate, reference, f"the earlier {version}", settings.tolerance)
     if found:
         found.append(
-            "Small losses may not add up. To compare with the live model alone, run "
+            "A candidate must also match the best earlier versions, so that small losses cannot "
+            "add up. To compare with the live model alone, run "
             f"`lvad-ops rollback --to {live_version} --name {name}` and train again."
         )
     return found
@@ -127,13 +140,13 @@ def _under_floor(candidate: Trial, floor: float) -> Iterator[str]:
         )
 
 
-def _broken_promise(candidate: Trial, live: Trial | None) -> Iterator[str]:
+def _excess_false_alarms(candidate: Trial, live: Trial | None) -> Iterator[str]:
     alarms, good = candidate.false_alarms, len(candidate.scores.good)
     no_better = live is None or alarms > live.false_alarms
     if no_better and candidate.calibration.chance_of(alarms, good) < IMPLAUSIBLE:
         yield (
-            f"It flags {alarms} of {good} held-out good images ({alarms / good:.0%}), though it "
-            f"promises {candidate.calibration.promised_rate:.1%}."
+            f"It flags {alarms} of {good} held-out good images ({alarms / good:.0%}), though its "
+            f"threshold is set for {candidate.calibration.promised_rate:.1%}."
         )
 
 

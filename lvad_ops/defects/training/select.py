@@ -42,7 +42,11 @@ def select(
     validation: Folder | None,
     needs_approval: bool = False,
 ) -> Selection:
-    """An asset event is only a wake-up: what to train on is read from the store."""
+    """Start a retraining, and commit its training, calibration, gate and validation images.
+
+    The images come from the last accepted audit in the store, whichever event triggered the run.
+    Raise `NothingToDo` if the images and settings are those of the last candidate.
+    """
     verdict = last_accepted(store, name)
     if verdict is None:
         raise InputError(
@@ -98,7 +102,7 @@ def select(
         digest=_digest(chosen, settings),
     )
     last = next(store.steps(name, "retrain", Evaluation), None)
-    if last and last.digest == step.digest and _is_settled(store, last, models, needs_approval):
+    if last and last.digest == step.digest and _is_final(store, last, models, needs_approval):
         raise NothingToDo(
             f"The images and settings are those that {last.version} was trained with."
         )
@@ -107,18 +111,19 @@ def select(
 
 
 def selected(store: Store, selection: Selection, role: str) -> list[Row]:
+    """Return the rows of the selected images that have `role`."""
     batches = read_batches(store.folder, selection.images)
     return [row for batch in batches for row in batch.to_pylist() if row["role"] == role]
 
 
 def trained_on(store: Store, version: Version | None) -> set[str]:
-    """The content ids of a version's training images."""
+    """Return the content ids of a version's training images."""
     rows = selected(store, store.step(version.selection, Selection), "train") if version else []
     return {row["content_id"] for row in rows}
 
 
-def _is_settled(store: Store, last: Evaluation, models: Models, needs_approval: bool) -> bool:
-    """Whether training the same candidate again could only end the same way."""
+def _is_final(store: Store, last: Evaluation, models: Models, needs_approval: bool) -> bool:
+    """Return whether training the last candidate again could only end the same way."""
     if last.accepted:
         # Otherwise the run died before its promotion, and the data would never get its model.
         return needs_approval or store.latest(last.run_location, Promotion) is not None
@@ -128,7 +133,7 @@ def _is_settled(store: Store, last: Evaluation, models: Models, needs_approval: 
 def _assign_roles(
     good: Iterable[Row], store: Store, models: Models, settings: RetrainSettings
 ) -> list[Row]:
-    """The rows of `good` with their roles, up to each role's limit, in hash order."""
+    """Give the rows of `good` their roles, keeping as many as each role's limit allows."""
     most = {**MOST_HELD_OUT, "train": settings.max_train_images}
     recorded = models.held_out()
     rows: list[Row] = []
@@ -149,7 +154,7 @@ def _assign_roles(
 
 
 def _without_copies(good: list[Row], tested_on: list[Row], models: Models) -> list[Row]:
-    """One of each group of copies, and none of a group that holds a test image."""
+    """Keep one image of each group of copies, and none of a group that holds a test image."""
     rows = good + tested_on
     original = holdout.originals(
         [row["signature"] for row in rows],

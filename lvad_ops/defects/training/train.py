@@ -18,7 +18,10 @@ from lvad_ops.storage.store import Store
 
 
 def train(store: Store, pseudo_defects: PseudoDefects, source: Folder) -> Training:
-    """Any later attempt on the same images, samples and settings resumes this one."""
+    """Train and calibrate a detector, and commit it with a record of its images' appearance.
+
+    A later attempt with the same images, samples and settings resumes from the last checkpoint.
+    """
     selection = store.step(pseudo_defects.selection, Selection)
     ids, frames = load_frames(
         selected(store, selection, "train"), source, selection.frame, "training"

@@ -12,15 +12,17 @@ from lvad_ops.scans.cached import WORK_COLUMNS
 from lvad_ops.storage.tables import Relation, Row, Workspace
 
 GOOD = "good"
-# Of good and of defective validation images, each.
+# The limit applies to good and to defective validation images separately.
 MOST_VALIDATION_IMAGES = 1000
-# Of the images in other splits, whose copies must not be trained on.
+# The most images of other splits that are checked for copies among the training images.
 MOST_TEST_IMAGES = 5000
 _IS_DEFECT = "lower(label) <> $good AND label IS DISTINCT FROM $named"
 
 
 @dataclass(frozen=True)
 class GoodImages:
+    """The images of an audit that a detector may train on, and those that it must not see."""
+
     label: str | None
     # With the schema WORK, and each image's size and place in the feature cache.
     usable: Relation
@@ -40,7 +42,7 @@ def find_good_images(
     source: str,
     wanted: str | None,
 ) -> GoodImages:
-    """The images of the train split that have the good label, which `wanted` may name."""
+    """Find the unflagged images of the train split with the good label, which `wanted` may name."""
     audited = db.table(
         f"""
         SELECT f.* REPLACE (r.label AS label), part, "row", i.width, i.height,
@@ -101,7 +103,7 @@ def find_good_images(
 def validation_images(
     db: Workspace, files: Relation, source: str, good_label: str | None
 ) -> list[Row]:
-    """The images in a scan's `files`. Every label but the good one is a kind of defect."""
+    """Return the validation images in a scan's `files`. Any label but the good one is a defect."""
     (found,) = db.rows(
         f"""
         SELECT splits: len(list(DISTINCT split) FILTER (status = 'ok')),
@@ -150,7 +152,7 @@ def validation_images(
 
 
 def _train_split(db: Workspace, results: Relation, source: str) -> str:
-    """A condition on `f.split`: the train split if there is one, or else no split at all."""
+    """Return an SQL condition on `f.split` for the train split, or else for having no split."""
     rows = db.rows("SELECT DISTINCT split FROM results WHERE status = 'ok'", results=results)
     splits = {row["split"] for row in rows}
     if not splits:
