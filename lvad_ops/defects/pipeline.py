@@ -72,12 +72,12 @@ def train_on_files(good: Iterable[Location], settings: RetrainSettings) -> bytes
     with tempfile.TemporaryDirectory(prefix="lvad-ops-") as scratch:
         store, folder = Store(Folder.at(Path(scratch, "store"))), Path(scratch, "the given files")
         folder.mkdir()
-        # With no suffix, a file is read by its content, whatever it is called.
+        # A file is decoded by its content. The suffix only makes the scan say why it cannot be.
         for number, path in enumerate(paths):
-            (folder / str(number)).symlink_to(path)
+            (folder / f"{number}.png").symlink_to(path)
         audit = run_audit(store, folder, name, audit_settings_for(settings))
         for row in audit.to_pandas().query("status != 'ok'").itertuples():
-            raise InputError(f"{paths[int(str(row.path))]}: {row.reason}")
+            raise InputError(f"{paths[int(Path(str(row.path)).stem)]}: {row.reason}")
         with run_in_process(store, name, "retrain") as origin:
             # The files are all good, whatever label the settings name for a folder of classes.
             selection = select(
