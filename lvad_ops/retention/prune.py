@@ -12,6 +12,7 @@ from pyarrow import ArrowInvalid
 from lvad_ops.audits.review.decisions import Decisions
 from lvad_ops.errors import InputError
 from lvad_ops.progress import Progress
+from lvad_ops.report.latest import latest_path
 from lvad_ops.retention.caches import CacheNeeds, prune_caches
 from lvad_ops.retention.daily import claim_today, last_keep_whole_runs
 from lvad_ops.retention.runs import thin_runs
@@ -66,7 +67,8 @@ def prune(store: Store, settings: RetentionSettings) -> PruneSummary:
         if not problems:
             prune_caches(needs, settings, sweeper)
     if store.folder.is_local:
-        for home in ("cache", "models", "datasets", HEATMAPS):
+        latest = map(latest_path, store.folder.names("runs"))
+        for home in ("cache", "models", "datasets", HEATMAPS, *latest):
             sweeper.delete(f for f in walk(store.folder, home) if is_draft(f) and sweeper.is_old(f))
     return PruneSummary(sweeper.files, sweeper.bytes, whole_runs, problems)
 

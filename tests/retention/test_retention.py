@@ -25,7 +25,7 @@ from lvad_ops.retention.prune import daily_settings, prune, prune_daily
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.storage.checkpoints import StoredCheckpoints
 from lvad_ops.storage.folder import Folder
-from tests import pipelines as stages
+from tests import pipelines as steps
 from tests.airflow.harness import BIN
 from tests.airflow.harness import run as command
 from tests.pictures import blue, broken_part, many, part, put, red
@@ -38,15 +38,15 @@ def files(store, pattern="**/*"):
     return {path for path in Path(store.folder.root).glob(pattern) if path.is_file()}
 
 
-def let_pass(store, days):
+def age_files(store, days):
     for path in files(store):
         os.utime(path, (0, path.stat().st_mtime - days * 86_400))
 
 
 def prune_fully(store, settings):
-    """Cache parts are first retired, and deleted days later."""
+    """Prune twice, because cache parts are first retired and only deleted days later."""
     for _ in range(2):
-        let_pass(store, 10)
+        age_files(store, 10)
         prune(store, settings)
 
 
@@ -66,7 +66,7 @@ def test_nightly_runs_on_changing_files_keep_the_cache_small_and_whole(
     monkeypatch.setattr(caches, "MIN_PARTS_TO_MERGE", 3)
     runs = [audit(put(source, many("", red, 10)))]
     for night in range(11):
-        let_pass(store, 4)
+        age_files(store, 4)
         (source / f"{night:03}.png").unlink()
         runs.append(audit(put(source, {f"{night + 10:03}.png": red(night + 10)})))
         prune(store, ONE_WHOLE)
@@ -99,10 +99,10 @@ def test_what_was_pruned_can_be_rebuilt_and_says_how(audit, store, source, tiny)
     prune_fully(store, ONE_WHOLE)
 
     with pytest.raises(InputError, match="clear its task"):
-        stages.report(store, old.step, settings)
-    step = [stages.extract(store, stages.plan(store, old.scan, settings), 0, Folder.at(source))]
-    for stage in (stages.fit, stages.score, stages.check, stages.report):
-        step = stage(store, step, settings)
+        steps.report(store, old.step, settings)
+    step = [steps.extract(store, steps.plan(store, old.scan, settings), 0, Folder.at(source))]
+    for run_step in (steps.fit, steps.score, steps.check, steps.report):
+        step = run_step(store, step, settings)
     assert thumbnails(store, old) == before
 
 
@@ -144,13 +144,13 @@ def test_deleting_old_runs_spares_models_decisions_summaries_and_the_baseline(
 
 def test_a_held_run_keeps_what_it_builds_on(audit, store, source, tiny):
     runs = [audit(put(source, many("", red, 10 + n))) for n in range(4)]
-    let_pass(store, 10)
+    age_files(store, 10)
 
     store.hold(runs[1].step.run_location)
     prune(store, DELETING)
 
     scores = store.latest(runs[1].step.run_location, Scores)
-    assert stages.check(store, scores, AuditSettings(**tiny)).summary == runs[1].summary
+    assert steps.check(store, scores, AuditSettings(**tiny)).summary == runs[1].summary
     assert not store.folder.exists(runs[2].step.results)
 
 
@@ -173,12 +173,12 @@ def test_features_of_a_backbone_that_is_out_of_use_go_and_shared_ones_stay(
     audit, store, source, tiny
 ):
     audit(put(source, many("", red, 10)), image_size=40)
-    stages.run_audit(store, source, AuditSettings(**tiny), name="other")
+    steps.run_audit(store, source, AuditSettings(**tiny), name="other")
     for path in sorted(source.iterdir())[2:]:
         path.unlink()
     for _ in range(2):
         audit(source)
-    stages.run_audit(store, source, AuditSettings(**tiny), name="third")
+    steps.run_audit(store, source, AuditSettings(**tiny), name="third")
     audit(put(source, many("more", lambda n: red(50 + n), 8)))
 
     prune_fully(store, ONE_WHOLE)
@@ -186,7 +186,7 @@ def test_features_of_a_backbone_that_is_out_of_use_go_and_shared_ones_stay(
     assert sorted(cached(store)) == [8, 10]
 
 
-def test_debris_goes_once_no_task_can_own_it(audit, store, source):
+def test_leftover_files_are_deleted_once_no_task_can_own_them(audit, store, source):
     run = audit(put(source, many("", red, 10))).step.run_location
     prune_daily(store, ONE_WHOLE)
     for mine in (f"{run}/notes/2025/a.txt", "cache/checkpoints/mine/a.pt", "cache/.mine.tmp"):
@@ -194,18 +194,19 @@ def test_debris_goes_once_no_task_can_own_it(audit, store, source):
     sound = files(store)
     store.folder.write(f"{store.new_step(run, Plan)}/shard-0.parquet", b"uncommitted")
     store.folder.write(f"datasets/set/decisions/.{32 * 'a'}.tmp", b"half")
+    store.folder.write(f"runs/set/latest/.{32 * 'a'}.tmp", b"half")
     StoredCheckpoints(store, "abandoned").save(1, b"state")
 
     assert prune(store, ONE_WHOLE).files == 0
-    let_pass(store, 4)
+    age_files(store, 4)
     assert prune_daily(store, ONE_WHOLE).files == 0
-    assert prune(store, ONE_WHOLE).files == 3
+    assert prune(store, ONE_WHOLE).files == 4
     assert files(store) == sound
 
 
 def test_packed_decisions_read_the_same_and_a_damaged_pack_is_rebuilt(store, monkeypatch):
     monkeypatch.setattr(decisions, "PACK_SIZE", 4)
-    store.start_run("set", "audit", stages.ORIGIN)
+    store.start_run("set", "audit", steps.ORIGIN)
     made = decisions.Decisions(store, "set")
     history = [
         made.add("keep", [decisions.Target(content_id=c, path=c)], "me") for c in "abcdefghij"
@@ -233,9 +234,9 @@ def test_a_damaged_checkpoint_is_not_resumed(store):
 
 def test_a_folder_that_is_no_store_is_not_pruned(store):
     store.folder.write("cache/lvad/mine", b"")
-    let_pass(store, 10)
+    age_files(store, 10)
     with pytest.raises(InputError, match="not this store's"):
-        store.start_run("set", "audit", stages.ORIGIN)
+        store.start_run("set", "audit", steps.ORIGIN)
 
     with pytest.raises(InputError, match="no store"):
         prune(store, DELETING)
@@ -259,12 +260,12 @@ def test_heatmaps_go_only_with_their_inspections(
 def test_the_command_follows_airflows_setting_and_goes_on_past_a_damaged_name(
     audit, store, source, tiny
 ):
-    broken = stages.run_audit(store, put(source, many("", red, 8)), AuditSettings(**tiny), "broken")
+    broken = steps.run_audit(store, put(source, many("", red, 8)), AuditSettings(**tiny), "broken")
     for _ in range(3):
         audit(source)
     prune_daily(store, RetentionSettings(keep_whole_runs=2))
     store.folder.write(f"{broken.step.fit}/manifest.json", b"")
-    let_pass(store, 10)
+    age_files(store, 10)
 
     done = command(BIN / "lvad-ops", "prune", "--store", store.folder.root, "--json")
 
@@ -275,16 +276,16 @@ def test_the_command_follows_airflows_setting_and_goes_on_past_a_damaged_name(
 
 
 @pytest.fixture
-def littered(store):
+def untidy_store(store):
     """A store with one file to prune."""
-    store.start_run("set", "audit", stages.ORIGIN)
+    store.start_run("set", "audit", steps.ORIGIN)
     StoredCheckpoints(store, "abandoned").save(1, b"state")
-    let_pass(store, 4)
+    age_files(store, 4)
     return store
 
 
 def prune_task(store, run_id):
-    """Returns the number of files that the task deleted."""
+    """Run the pruning task, and return the number of files that it deleted."""
     task = PruneStoreOperator(task_id="prune", store=store.folder.root)
     return task.execute({"ti": SimpleNamespace(dag_id="dag", run_id=run_id, task_id="prune")})[
         "files"
@@ -305,45 +306,45 @@ def crash(store, monkeypatch, killed):
 
 
 @pytest.mark.parametrize("killed", [False, True])
-def test_the_retry_of_a_crashed_task_prunes(littered, monkeypatch, killed):
+def test_the_retry_of_a_crashed_task_prunes(untidy_store, monkeypatch, killed):
     for _ in range(2):
-        crash(littered, monkeypatch, killed)
+        crash(untidy_store, monkeypatch, killed)
 
-    assert prune_task(littered, "crashed") == 1
-
-
-def test_another_task_takes_over_from_a_failed_one_at_once(littered, monkeypatch):
-    crash(littered, monkeypatch, killed=False)
-
-    assert prune_task(littered, "other") == 1
+    assert prune_task(untidy_store, "crashed") == 1
 
 
-def test_another_task_takes_over_from_a_silent_one_when_its_lease_ends(littered, monkeypatch):
-    crash(littered, monkeypatch, killed=True)
+def test_another_task_takes_over_from_a_failed_one_at_once(untidy_store, monkeypatch):
+    crash(untidy_store, monkeypatch, killed=False)
 
-    assert prune_task(littered, "other") == 0
-    let_pass(littered, 0.1)
-    assert prune_task(littered, "other") == 1
+    assert prune_task(untidy_store, "other") == 1
 
 
-def test_of_many_tasks_at_once_one_prunes(littered, monkeypatch):
+def test_another_task_takes_over_from_a_silent_one_when_its_lease_ends(untidy_store, monkeypatch):
+    crash(untidy_store, monkeypatch, killed=True)
+
+    assert prune_task(untidy_store, "other") == 0
+    age_files(untidy_store, 0.1)
+    assert prune_task(untidy_store, "other") == 1
+
+
+def test_of_many_tasks_at_once_one_prunes(untidy_store, monkeypatch):
     prunings = []
     monkeypatch.setattr("lvad_ops.retention.prune.prune_caches", lambda *_: prunings.append(1))
 
     with ThreadPoolExecutor(8) as pool:
-        list(pool.map(lambda n: prune_daily(littered, ONE_WHOLE, f"task {n}"), range(12)))
-    prune_daily(littered, ONE_WHOLE, "task 0")
+        list(pool.map(lambda n: prune_daily(untidy_store, ONE_WHOLE, f"task {n}"), range(12)))
+    prune_daily(untidy_store, ONE_WHOLE, "task 0")
 
     assert len(prunings) == 1
 
 
 @pytest.mark.parametrize("day", ["2020-01-01", "today"])
-def test_a_claim_from_before_days_were_marked_done_is_read_and_superseded(littered, day):
+def test_a_claim_from_before_days_were_marked_done_is_read_and_superseded(untidy_store, day):
     day = day.replace("today", datetime.now(UTC).date().isoformat())
-    littered.folder.write(f"cache/pruned/{day}", b"5 20200101T000000.000000Z-0123abcd")
-    let_pass(littered, 0.1)
+    untidy_store.folder.write(f"cache/pruned/{day}", b"5 20200101T000000.000000Z-0123abcd")
+    age_files(untidy_store, 0.1)
 
-    assert daily_settings(littered).keep_whole_runs == 5
-    assert prune_daily(littered, ONE_WHOLE).files == 1
-    assert daily_settings(littered).keep_whole_runs == 1
-    assert not littered.folder.exists("cache/pruned/2020-01-01")
+    assert daily_settings(untidy_store).keep_whole_runs == 5
+    assert prune_daily(untidy_store, ONE_WHOLE).files == 1
+    assert daily_settings(untidy_store).keep_whole_runs == 1
+    assert not untidy_store.folder.exists("cache/pruned/2020-01-01")
