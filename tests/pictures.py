@@ -9,6 +9,7 @@ from lvad_ops.samples.parts import draw_part
 
 
 def noisy(colour, seed, size=(48, 48)):
+    """Draw a plain colour with Gaussian noise."""
     noise = np.random.default_rng(seed).normal(0, 12, (size[1], size[0], 3))
     return Image.fromarray((noise + colour).clip(0, 255).astype(np.uint8))
 
@@ -26,7 +27,7 @@ def blue(seed):
 
 
 def scene(seed, size=(160, 120), colour=(128, 128, 128)):
-    """Coloured boxes with sharp edges, as varied as photos are."""
+    """Draw coloured boxes with sharp edges, which vary between seeds as much as photos do."""
     rng = np.random.default_rng(seed)
     image = Image.new("RGB", size, colour)
     for _ in range(25):
@@ -37,23 +38,26 @@ def scene(seed, size=(160, 120), colour=(128, 128, 128)):
 
 
 def part(seed):
+    """Draw a small good part."""
     return draw_part(seed, side=96)
 
 
 def broken_part(seed):
+    """Draw a small part with a red square on it, which any detector should flag."""
     image = part(1000 + seed)
     image.paste("red", (20, 30, 44, 54))
     return image
 
 
 def encoded(image, kind="PNG", **options):
+    """Return an image's bytes in the file format `kind`."""
     buffer = io.BytesIO()
     image.save(buffer, kind, **options)
     return buffer.getvalue()
 
 
 def put(folder, files):
-    """Write {path: image or bytes}. Images are PNG, whatever their name says."""
+    """Write `{path: image or bytes}` under `folder`. Images are PNG, whatever their suffix."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content if isinstance(content, bytes) else encoded(content))
@@ -61,4 +65,5 @@ def put(folder, files):
 
 
 def many(prefix, kind, count):
+    """Return `count` numbered file names, each with the image that `kind` draws for its number."""
     return {f"{prefix}{number:03}.png": kind(number) for number in range(count)}

@@ -62,9 +62,9 @@ def test_parts_from_one_line_are_neither_copies_nor_bad_pictures(audit, source):
     assert not audit(put(source, many("", part, 60))).flagged
 
 
-def test_resaved_copies_of_a_stranger_do_not_vouch_for_each_other(audit, source):
-    stranger = scene(0, (320, 240), (30, 60, 220))
-    saved = {f"saved{q}.jpg": encoded(stranger, "JPEG", quality=q) for q in range(75, 95)}
+def test_resaved_copies_of_an_outlier_do_not_make_each_other_look_normal(audit, source):
+    outlier = scene(0, (320, 240), (30, 60, 220))
+    saved = {f"saved{q}.jpg": encoded(outlier, "JPEG", quality=q) for q in range(75, 95)}
 
     result = audit(put(source, many("", red, 15) | saved))
 

@@ -91,11 +91,11 @@ def test_odd_names_work_and_stay_text(audit, tmp_path):
 
 
 def test_the_report_needs_no_other_file_and_shows_the_worst_first(audit, source):
-    put(source, many("", red, 20) | {"stranger.png": blue(0)})
+    put(source, many("", red, 20) | {"outlier.png": blue(0)})
 
     page = Page(audit(source).page)
 
-    assert page.pictures[0]["alt"] == "stranger.png"
+    assert page.pictures[0]["alt"] == "outlier.png"
     assert page.pictures[1]["alt"].startswith("Typical")
     assert all(picture["src"].startswith("data:image/jpeg") for picture in page.pictures)
     assert "href" not in page.attributes

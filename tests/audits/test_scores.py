@@ -40,7 +40,7 @@ def test_five_images_are_ranked(audit, source):
     assert "Too small to judge" in result.page
 
 
-def test_copies_do_not_vouch_for_each_other(audit, source):
+def test_copies_do_not_make_each_other_look_normal(audit, source):
     same_bytes = {f"copy{n}.png": blue(0) for n in range(20)}
     same_pixels = {f"saved{n}.png": encoded(blue(0), dpi=(n + 1, n + 1)) for n in range(20)}
 
@@ -59,19 +59,21 @@ def test_equal_or_black_images_are_no_outliers(audit, source, picture):
 
 
 @pytest.mark.parametrize("white", [4095, 65535])
-def test_a_deep_set_scores_as_its_8_bit_copy_and_dark_stays_dark(audit, tmp_path, white):
+def test_a_high_bit_depth_set_scores_as_its_8_bit_copy_and_dark_stays_dark(audit, tmp_path, white):
     greys = {name: np.asarray(image)[..., 0] for name, image in many("", red, 12).items()}
     greys["dark.png"] = greys["000.png"] // 16
-    shallow = {name: Image.fromarray(grey) for name, grey in greys.items()}
-    deep = {n: Image.fromarray(np.rint(g * (white / 255)).astype("u2")) for n, g in greys.items()}
+    eight_bit = {name: Image.fromarray(grey) for name, grey in greys.items()}
+    high_bit_depth = {
+        n: Image.fromarray(np.rint(g * (white / 255)).astype("u2")) for n, g in greys.items()
+    }
 
-    expected = audit(put(tmp_path / "shallow", shallow))
-    result = audit(put(tmp_path / "deep", deep))
+    expected = audit(put(tmp_path / "eight_bit", eight_bit))
+    result = audit(put(tmp_path / "high_bit_depth", high_bit_depth))
 
     assert result.column("score") == expected.column("score")
     assert result.flagged == {"dark.png"}
     assert result.summary.bit_depth == white.bit_length()
-    assert audit(tmp_path / "deep", bit_depth=14).summary.embedded == 13
+    assert audit(tmp_path / "high_bit_depth", bit_depth=14).summary.embedded == 13
 
 
 def test_names_shards_and_storage_change_no_score(audit, source, tmp_path):
@@ -103,7 +105,7 @@ def test_names_shards_and_storage_change_no_score(audit, source, tmp_path):
         ),
     ],
 )
-def test_the_gate_says_what_was_passed_and_by_how_much(audit, source, limits, breaches):
+def test_the_gate_says_which_limit_was_exceeded_and_by_how_much(audit, source, limits, breaches):
     put(source, many("", red, 19) | {"odd.png": blue(0), "empty.png": b""})
 
     result = audit(source, **limits)
@@ -112,12 +114,12 @@ def test_the_gate_says_what_was_passed_and_by_how_much(audit, source, limits, br
     assert ("The gate failed" in result.page) == bool(breaches)
 
 
-def deep(image, white, kind="u2"):
+def red_channel(image, white, kind="u2"):
     return (np.asarray(image)[..., 0] * (white / 255)).astype(kind)
 
 
 def test_stuck_pixels_do_not_darken_a_set(audit, source):
-    frames = {name: deep(image, 4095) for name, image in many("", red, 10).items()}
+    frames = {name: red_channel(image, 4095) for name, image in many("", red, 10).items()}
     for frame in frames.values():
         frame[3, 3] = 65535
 
@@ -127,14 +129,16 @@ def test_stuck_pixels_do_not_darken_a_set(audit, source):
 
 
 def test_a_dark_floating_point_frame_stays_dark(audit, source):
-    frames = {f"{n}.tif": deep(red(n), 4000 if n else 1, "f4") for n in range(12)}
+    frames = {f"{n}.tif": red_channel(red(n), 4000 if n else 1, "f4") for n in range(12)}
     put(source, {name: encoded(Image.fromarray(frame), "TIFF") for name, frame in frames.items()})
 
     assert audit(source).flagged == {"0.tif"}
 
 
 def test_bit_depth_is_not_inherited_from_another_source_or_a_refused_batch(audit, tmp_path):
-    wide, narrow = ({"a.png": Image.fromarray(deep(red(0), white))} for white in (65535, 4095))
+    wide, narrow = (
+        {"a.png": Image.fromarray(red_channel(red(0), white))} for white in (65535, 4095)
+    )
     audit(put(tmp_path / "other", wide))
     assert audit(put(tmp_path / "set", narrow)).summary.bit_depth == 12
 

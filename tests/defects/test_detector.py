@@ -16,13 +16,13 @@ SIDE = 128
 
 
 def tall(seed, defect=None):
-    """Two parts, one above the other."""
+    """Draw two parts, one above the other. Only the lower one has the defect."""
     return np.vstack([draw_part(seed, side=SIDE), draw_part(seed + 500, defect, side=SIDE)])
 
 
 @pytest.fixture(scope="module")
 def detector(tmp_path_factory):
-    """With the real backbone, on good images of which three are not."""
+    """A detector with the real backbone, whose training images include three defective ones."""
     files = many("", lambda seed: Image.fromarray(tall(seed)), 60)
     files |= {
         f"{defect}.png": Image.fromarray(tall(70 + n, defect)) for n, defect in enumerate(DEFECTS)
@@ -54,11 +54,11 @@ def test_the_heatmap_lies_on_a_defect_at_the_edge_of_a_tall_image(detector, stor
     if stored_sideways:
         image, exif[274] = image.transpose(Image.Transpose.ROTATE_90), 6
 
-    finding = detector.inspect(encoded(image, "JPEG", exif=exif, quality=95))
+    detection = detector.inspect(encoded(image, "JPEG", exif=exif, quality=95))
 
-    row, column = np.unravel_index(finding.heatmap.argmax(), finding.heatmap.shape)
-    assert finding.flagged
-    assert finding.heatmap.shape == (1536, 768)
+    row, column = np.unravel_index(detection.heatmap.argmax(), detection.heatmap.shape)
+    assert detection.flagged
+    assert detection.heatmap.shape == (1536, 768)
     assert row > 1430
     assert column > 660
 
@@ -109,9 +109,7 @@ def test_training_is_seeded_and_resumes_to_the_same_model(kind, small, tmp_path,
     settings = RetrainSettings(**small | {"detector": kind, "steps": 10})
 
     def train(checkpoints=None, settings=settings):
-        return DefectDetector.from_samples(
-            frames[:14], samples, frames[14:], settings, None, checkpoints
-        )
+        return DefectDetector.from_samples(frames[:14], samples, frames[14:], settings, checkpoints)
 
     unbroken, losses = train()
     reseeded, _ = train(settings=settings.model_copy(update={"seed": 1}))
@@ -128,11 +126,11 @@ def test_training_is_seeded_and_resumes_to_the_same_model(kind, small, tmp_path,
     assert resumed.inspect(encoded(draw_part(0).resize((90, 50)))).heatmap.shape == (50, 90)
 
 
-def test_a_bad_file_is_named(tmp_path):
+def test_a_bad_file_is_named(tmp_path, small):
     put(tmp_path, many("", draw_part, 12) | {"empty.png": b""})
 
     with pytest.raises(InputError, match=r"empty\.png: empty file"):
-        DefectDetector.train(tmp_path.iterdir())
+        DefectDetector.train(tmp_path.iterdir(), RetrainSettings(**small))
 
 
 def test_an_assigned_threshold_is_saved_and_promises_no_rate(detector, tmp_path):

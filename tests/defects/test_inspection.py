@@ -45,13 +45,13 @@ def test_results_cover_every_file_and_each_model_scores_an_image_once(
 def test_a_batch_of_dark_frames_is_seen_at_the_models_bit_depth(
     store, audit, candidate, inspection, source, tmp_path
 ):
-    def deep(seed, gain=16):
+    def twelve_bit(seed, gain=16):
         return Image.fromarray(np.asarray(part(seed).convert("L")).astype("u2") * gain)
 
-    audit(put(source, many("", deep, 30)))
+    audit(put(source, many("", twelve_bit, 30)))
     promote(store, candidate())
 
-    assert inspection(put(tmp_path / "incoming", {"dark.png": deep(0, gain=1)})).flagged
+    assert inspection(put(tmp_path / "incoming", {"dark.png": twelve_bit(0, gain=1)})).flagged
 
 
 def dimmed(seed):
@@ -80,17 +80,17 @@ def live(store, audit, candidate, source, monkeypatch):
     return Models(store, "set").live()
 
 
-def test_a_flood_of_flags_gets_a_warning_and_the_hint_that_fits(store, live, inspection, tmp_path):
+def test_too_many_flags_get_a_warning_and_the_hint_that_fits(store, live, inspection, tmp_path):
     def warnings(name, files):
         return inspection(put(tmp_path / name, files)).step.warnings
 
     dark = inspection(put(tmp_path / "dark", many("", dimmed, 12)))
-    flood, hint = dark.step.facts(store.folder)["warnings"]
-    assert "12 of 12 images (100%) are flagged" in flood
+    warning, hint = dark.step.facts(store.folder)["warnings"]
+    assert "12 of 12 images (100%) are flagged" in warning
     assert "lighting seems to have changed" in hint
     assert hint.replace("'", "&#39;") in dark.page
     assert dark.verdict.accepted
-    assert inspection(tmp_path / "dark").step.warnings == [flood, hint]
+    assert inspection(tmp_path / "dark").step.warnings == [warning, hint]
 
     _, hint = warnings("shifted", many("", lambda n: reframed(n, (-16, 0, 80, 96)), 12))
     assert "of the width further right than" in hint
@@ -101,13 +101,13 @@ def test_a_flood_of_flags_gets_a_warning_and_the_hint_that_fits(store, live, ins
     assert warnings("usual", usual) == []
 
     store.folder.delete(appearance_path(live.model))
-    assert inspection(tmp_path / "dark").step.warnings == [flood]
+    assert inspection(tmp_path / "dark").step.warnings == [warning]
 
 
-def test_earlier_images_do_not_hide_a_flood_among_the_new_ones(live, inspection, tmp_path):
+def test_earlier_images_do_not_hide_too_many_flags_among_the_new_ones(live, inspection, tmp_path):
     incoming = put(tmp_path / "incoming", many("", lambda n: part(600 + n), 120))
     assert inspection(incoming).step.warnings == []
 
-    flood, _ = inspection(put(incoming, many("dark", dimmed, 6))).step.warnings
+    warning, _ = inspection(put(incoming, many("dark", dimmed, 6))).step.warnings
 
-    assert "6 of 6 new images" in flood
+    assert "6 of 6 new images" in warning

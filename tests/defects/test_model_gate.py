@@ -24,7 +24,7 @@ def models(store, audit, source):
 
 @pytest.fixture(scope="module")
 def small(tiny):
-    """With the default floor, and hardly any training, as these tests set the scores."""
+    """Settings with the default floor and hardly any training, as these tests set the scores."""
     return {**tiny, "image_size": 64, "samples": 10, "steps": 2}
 
 

@@ -9,7 +9,7 @@ from tests.pictures import blue, broken_part, encoded, many, part, put
 
 @pytest.fixture
 def roles(store, choose):
-    """The role of each path."""
+    """Select the images for a training, and return the role of each path."""
 
     def run(validation=None, **overrides):
         selection = choose(validation, **overrides)
@@ -29,13 +29,13 @@ def others(prefix, count, start=100):
 
 def test_only_good_images_of_the_train_split_that_passed_the_audit_are_used(audit, source, roles):
     good = many("train/good/", part, 20)
-    unfit = {"train/good/stranger.png": blue(0), "train/good/empty.png": b""}
+    unfit = {"train/good/outlier.png": blue(0), "train/good/empty.png": b""}
     elsewhere = many("train/bad/", broken_part, 3) | others("test/good/", 3)
     put(source, good | unfit | elsewhere | {"test/good/leak.png": part(0)})
-    # The tiny network's scores are small, so the threshold goes just under the stranger's.
-    threshold = audit(source).rows["train/good/stranger.png"]["score"] - 0.01
+    # The tiny network's scores are small, so the threshold goes just under the outlier's.
+    threshold = audit(source).rows["train/good/outlier.png"]["score"] - 0.01
 
-    assert audit(source, threshold=threshold).having("outlier") == {"train/good/stranger.png"}
+    assert audit(source, threshold=threshold).having("outlier") == {"train/good/outlier.png"}
     assert roles().keys() == good.keys() - {"train/good/000.png"}
 
 

@@ -24,7 +24,7 @@ from lvad_ops.defects.training.select import select
 from lvad_ops.errors import Unavailable
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
-from tests import pipelines as stages
+from tests import pipelines as steps
 from tests.pipelines import ORIGIN
 
 
@@ -55,7 +55,7 @@ def fill_the_disk_at(write):
 
 
 def in_a_process(task, prepare=lambda: None):
-    """What the task returns, or else how it ended."""
+    """Run `task` in a child process, and return its result or else a text on how it ended."""
     receiving, sending = multiprocessing.Pipe(duplex=False)
 
     def child():
@@ -76,7 +76,7 @@ def in_a_process(task, prepare=lambda: None):
 
 
 def files_that_open(root):
-    """Every file that a reader could meet, with its identity. Raises if one is half-written."""
+    """Return the inode of each file that must never change. Raise if any file is half-written."""
     found = {}
     for path in root.rglob("[!.]*.*"):
         if path.suffix == ".parquet":
@@ -87,7 +87,8 @@ def files_that_open(root):
             safetensors.safe_open(path, "numpy")
         elif path.suffix == ".html":
             assert path.read_text().rstrip().endswith("</html>")
-        if path.is_file() and not {"checkpoints", "lvad"} & set(path.parts):
+        # Checkpoints, class models and the latest copies are meant to be replaced.
+        if path.is_file() and not {"checkpoints", "lvad", "latest"} & set(path.parts):
             found[path] = path.stat().st_ino
     return found
 
@@ -96,39 +97,44 @@ def main(root, good, incoming, fault, audit_settings, retrain_settings):
     store, endings, known = Store(Folder.at(root)), {}, {}
     fail_at = {"kill": kill_at, "full disk": fill_the_disk_at}[fault]
 
-    def run(stage, *arguments):
+    def run(run_step, *arguments):
+        # Audits and inspections have steps of the same names, which their modules tell apart.
+        name = run_step.__module__.removeprefix("lvad_ops.")
+
         def task():
             # A retry of the first task starts the run again.
-            return stage(store, *(a() if callable(a) else a for a in arguments))
+            return run_step(store, *(a() if callable(a) else a for a in arguments))
 
         for write in range(1, 30):
             result = in_a_process(task, lambda write=write: fail_at(write))
             now = in_a_process(lambda: files_that_open(Path(root)))
-            assert isinstance(now, dict), f"{stage.__name__} left a half-written file"
-            assert known.items() <= now.items(), f"{stage.__name__} lost or rewrote a file"
+            assert isinstance(now, dict), f"{name} left a half-written file"
+            assert known.items() <= now.items(), f"{name} lost or rewrote a file"
             known.update(now)
             if not isinstance(result, str):
                 return result
-            endings.setdefault(stage.__name__, set()).add(result)
+            endings.setdefault(name, set()).add(result)
         raise AssertionError(result)
 
     FeatureCache.images_per_part = 8
     good, incoming = Folder.at(good), Folder.at(incoming)
     settings = AuditSettings.model_validate_json(audit_settings)
-    step = run(stages.scan, lambda: store.start_run("set", "audit", ORIGIN), good, settings)
-    step = [run(stages.extract, run(stages.plan, step, settings), 0, good)]
-    for stage in (stages.fit, stages.score, stages.check, stages.report, stages.gate):
-        step = run(stage, step, settings)
+    step = run(
+        steps.scan_for_audit, lambda: store.start_run("set", "audit", ORIGIN), good, settings
+    )
+    step = [run(steps.extract, run(steps.plan, step, settings), 0, good)]
+    for run_step in (steps.fit, steps.score, steps.check, steps.report, steps.gate):
+        step = run(run_step, step, settings)
 
     step = run(select, "set", ORIGIN, RetrainSettings.model_validate_json(retrain_settings), None)
-    step = run(stages.train, run(stages.cutpaste, step, good), good)
-    run(promote, run(stages.evaluate, step, good, None))
+    step = run(steps.train, run(steps.cutpaste, step, good), good)
+    run(promote, run(steps.evaluate, step, good, None))
 
     settings = InspectSettings()
-    step = run(stages.scan, lambda: store.start_run("set", "inspect", ORIGIN), incoming, settings)
-    step = run(stages.inspection_report, run(stages.inspect, step, incoming), settings)
-    run(stages.gate, step, settings)
-    print(json.dumps({stage: sorted(seen) for stage, seen in endings.items()}))
+    step = run(steps.scan, lambda: store.start_run("set", "inspect", ORIGIN), incoming, settings)
+    step = run(steps.inspection_report, run(steps.inspect, step, incoming), settings)
+    run(steps.inspection_gate, step, settings)
+    print(json.dumps({name: sorted(seen) for name, seen in endings.items()}))
 
 
 if __name__ == "__main__":

@@ -17,9 +17,13 @@ from tests.airflow.harness import ROOT, run
 from tests.pictures import blue, broken_part, many, part, put
 from tests.pipelines import ORIGIN, run_audit, run_inspection, run_training
 
-STAGES = {
-    *("scan", "plan", "extract", "fit", "score", "check", "report", "gate"),
-    *("select", "cutpaste", "train", "evaluate", "promote", "inspect", "inspection_report"),
+STEPS = {
+    *(f"audits.steps.{step}" for step in ("scan", "plan", "extract", "fit", "score")),
+    *(f"audits.steps.{step}" for step in ("check", "report", "gate")),
+    *(f"defects.training.{step}" for step in ("select", "cutpaste", "train")),
+    *(f"defects.training.{step}" for step in ("evaluate", "promote")),
+    "scans.scan",
+    *(f"defects.inspection.{step}" for step in ("inspect", "report", "gate")),
 }
 
 
@@ -39,7 +43,7 @@ def undisturbed(tmp_path_factory, tiny, small):
 @pytest.mark.parametrize(
     ("fault", "ending"), [("kill", "exit -9"), ("full disk", "The disk that holds {} is full.")]
 )
-def test_a_fault_at_any_write_of_any_stage_loses_nothing(
+def test_a_fault_at_any_write_of_any_step_loses_nothing(
     undisturbed, tmp_path, tiny, small, fault, ending
 ):
     good, incoming, audit, inspection = undisturbed
@@ -49,12 +53,16 @@ def test_a_fault_at_any_write_of_any_stage_loses_nothing(
     done = run(sys.executable, "-m", "tests.faults.driver", *arguments, cwd=ROOT)
 
     assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == dict.fromkeys(STAGES, [ending.format(tmp_path)])  # noqa: RUF024
+    assert json.loads(done.stdout) == dict.fromkeys(STEPS, [ending.format(tmp_path)])  # noqa: RUF024
     store = Store(Folder.at(tmp_path))
-    for pipeline, kind, expected in (("audit", Checks, audit), ("inspect", Inspection, inspection)):
+    for pipeline, kind, expected, copy in (
+        ("audit", Checks, audit, "audit.parquet"),
+        ("inspect", Inspection, inspection, "inspection.parquet"),
+    ):
         (step,) = store.steps("set", pipeline, kind)
         rows = pq.read_table(tmp_path / step.results).to_pylist()
         assert {row["path"]: row for row in rows} == expected.rows
+        assert store.read(f"runs/set/latest/{copy}") == store.read(step.results)
     models = Models(store, "set")
     assert (len(models.versions()), len(models.changes())) == (1, 1)
     assert (

@@ -32,7 +32,7 @@ def source(link, prefix, files):
 
 @pytest.fixture
 def audit(link, prefix, source, tiny):
-    """With the store inside the source."""
+    """Audit the bucket, with the store inside the source."""
     store = Store(link.folder(f"{prefix}/store"))
     return lambda source=source, **more: run_audit(store, source, AuditSettings(**tiny), **more)
 
@@ -70,7 +70,7 @@ def test_only_a_changed_object_is_downloaded_again(audit, link, prefix, source, 
     assert fetched == {f"/{source.full('red/000.png')}"}
 
 
-def test_a_short_outage_is_ridden_out(audit, link):
+def test_a_short_outage_is_retried_and_survived(audit, link):
     def cut(*_):
         link.is_up = False
         Timer(0.3, setattr, (link, "is_up", True)).start()
@@ -80,7 +80,7 @@ def test_a_short_outage_is_ridden_out(audit, link):
     assert (summary.images, summary.unreadable) == (15, 0)
 
 
-def test_a_long_outage_fails_the_task_and_calls_no_image_bad(link, source, tiny, tmp_path):
+def test_a_long_outage_fails_the_task_and_marks_no_image_unreadable(link, source, tiny, tmp_path):
     def attempt_while_down(store, plan):
         link.is_up = False
         with pytest.raises(Unavailable, match="failed 3 times"):

@@ -1,4 +1,4 @@
-"""Two of a kind at once, on a disk and on S3, and old tasks that are run again."""
+"""Concurrent runs, reviews and promotions, on a disk and on S3, and old tasks that run again."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -22,13 +22,13 @@ from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.walking import walk
-from tests import pipelines as stages
+from tests import pipelines as steps
 from tests.pictures import blue, many, part, put, red
 from tests.pipelines import ORIGIN, run_audit, run_training
 
 
 def at_once(function, items):
-    """Each call's result, or its refusal."""
+    """Call `function` on all items at once, and return each call's result or `InputError`."""
     start = Barrier(len(items))
 
     def call(item):
@@ -59,8 +59,8 @@ def test_two_runs_of_one_data_set_both_give_the_right_results(
         with one_model:
             return extract(*arguments)
 
-    one_model, extract = Lock(), stages.extract
-    monkeypatch.setattr(stages, "extract", extract_in_turn)
+    one_model, extract = Lock(), steps.extract
+    monkeypatch.setattr(steps, "extract", extract_in_turn)
 
     def audit(run_id):
         origin = Origin(dag_id="dag", run_id=run_id)
@@ -104,12 +104,13 @@ def test_an_old_audit_that_is_run_again_does_not_become_the_newest(tmp_path, tin
     old = run_audit(store, source, settings).step.run_location
     new = run_audit(store, put(source, {"more.png": part(30)}), settings)
 
-    step = [stages.extract(store, store.latest(old, Plan), 0, Folder.at(source))]
+    step = [steps.extract(store, store.latest(old, Plan), 0, Folder.at(source))]
     assert step == [store.latest(old, Extraction)]
-    for stage in (stages.fit, stages.score, stages.check, stages.report, stages.gate):
-        step = stage(store, step, settings)
+    for run_step in (steps.fit, steps.score, steps.check, steps.report, steps.gate):
+        step = run_step(store, step, settings)
 
     assert last_audit(store, "set").checks == new.step
+    assert store.read("runs/set/latest/audit.parquet") == store.read(new.step.results)
     assert (
         select(store, "set", ORIGIN, RetrainSettings(**small), None).audit == new.verdict.location
     )
@@ -123,7 +124,7 @@ def test_an_old_retraining_that_is_run_again_does_not_replace_a_newer_model(tmp_
     promote(store, candidate(store, small, 1))
 
     source = Folder.at(store.latest(old.run_location, Selection).source)
-    again = stages.evaluate(store, store.latest(old.run_location, Training), source, None)
+    again = steps.evaluate(store, store.latest(old.run_location, Training), source, None)
     assert again.accepted
     for evaluation in (old, again):
         with pytest.raises(InputError, match="v2 is from a later run"):

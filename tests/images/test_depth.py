@@ -21,7 +21,7 @@ def needs(sample_type):
         (
             {(12, 0): 10, (16, 12): 2},
             [12, 16],
-        ),  # a few files from another camera do not darken the rest
+        ),  # a minority does not darken the rest
         ({(8, 12): 5}, [12]),  # dark frames that replace the rest stay dark
         ({(8, 0): 1, (12, 0): 10, (8, 12): 90}, [12, 12, 12]),  # as do those that outnumber it
         ({(12, 0): 10, (12, 16): 10}, [12, 12]),  # the files that raised the floor are gone

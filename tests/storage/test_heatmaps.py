@@ -43,7 +43,7 @@ def store(history, tmp_path):
 
 @pytest.fixture
 def old_store(store):
-    """The files are the same in both layouts."""
+    """The same store, with its heatmaps in `cache/inspections/`."""
     root = Path(store.folder.root)
     (root / "heatmaps/.lvad-ops-output").unlink()
     (root / "heatmaps").rename(root / "cache/inspections")
@@ -51,7 +51,7 @@ def old_store(store):
 
 
 def pictures(store, history):
-    """The images that the inspections' reports embed when they are made again."""
+    """Write the inspections' reports again, and return the images that they embed."""
     pages = (inspection_report(store, step, InspectSettings()).page for step in history[1])
     words = [word for page in pages for word in store.read(page).split(b'"')]
     found = [word for word in words if b"data:image/" in word]

@@ -24,7 +24,7 @@ from tests.pipelines import ORIGIN, run_audit, run_training
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory, tiny, small):
-    """It has two model versions, and an audit that was refused for drift."""
+    """A read-only home with two model versions, and an audit that failed its gate for drift."""
     root = tmp_path_factory.mktemp("read-only")
     home, source = Home.prepare(root / "home"), put(root / "source", many("", part, 30))
     run_audit(home.store, source, AuditSettings(**tiny))
@@ -43,7 +43,7 @@ def home(tmp_path_factory, tiny, small):
 
 
 def lvad_ops(home, *arguments):
-    """Root ignores permissions unless it gives up that capability."""
+    """Run a command, without the capability that lets root ignore file permissions."""
     limited = []
     if os.getuid() == 0:
         if not shutil.which("setpriv") and not os.environ.get("CI"):

@@ -50,7 +50,7 @@ def test_one_of_many_creators_wins(tmp_path):
     assert folder.read("record") == bytes([won.index(True)])
 
 
-def test_a_step_without_its_manifest_does_not_count(folder):
+def test_a_step_without_its_record_does_not_count(folder):
     store = Store(folder)
     run = start(store, "one")
     whole = commit(store, run, "whole")
