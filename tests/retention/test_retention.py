@@ -122,6 +122,8 @@ def test_deleting_old_runs_spares_models_decisions_summaries_and_the_baseline(
     records = (
         files(store, "models/**/*") | files(store, "datasets/**/*") | files(store, "**/*.json")
     )
+    # This file describes a model, and is deleted with it.
+    records -= files(store, f"{never_live.run_location}/**/appearance.json")
     assert models.held_out()
 
     prune_fully(store, DELETING)
