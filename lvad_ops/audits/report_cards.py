@@ -1,10 +1,12 @@
-"""What an audit's report shows."""
+"""Chooses the images and changes that an audit's report shows."""
 
 from __future__ import annotations
 
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
+
+from more_itertools import map_reduce
 
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
 from lvad_ops.audits.features import FeatureCache
@@ -28,8 +30,10 @@ class Card:
 
 @dataclass(frozen=True)
 class Galleries:
+    """The images in each section of an audit's report."""
+
     issues: dict[str, list[Card]]
-    # The file to keep comes first.
+    # Groups of duplicates. In each, the file to keep comes first.
     groups: list[list[Row]]
     drifted: list[Card]
     unflagged: list[Card]
@@ -43,6 +47,7 @@ def galleries(
     features: FeatureCache,
     issues: list[str],
 ) -> Galleries:
+    """Choose the images for each section of the report, and fetch their thumbnails."""
     pictured = db.table(
         """
         SELECT r.*, part, "row", count(*) OVER (PARTITION BY image_id, label) AS files
@@ -92,7 +97,7 @@ def galleries(
 
 
 def first_changes(db: Workspace, changes: Relation) -> list[Row]:
-    """The first few of each kind."""
+    """Return the first `CHANGES_PER_KIND` changes of each kind, in the order of their paths."""
     return list(
         db.rows(
             "FROM changes QUALIFY row_number() OVER (PARTITION BY change ORDER BY path, issue) "
@@ -103,6 +108,7 @@ def first_changes(db: Workspace, changes: Relation) -> list[Row]:
 
 
 def _typical(db: Workspace, pictured: Relation) -> dict[str | None, list[Row]]:
+    """Return each class's lowest-scoring unflagged images, preferring those that are not new."""
     typical = defaultdict(list)
     for image in db.rows(
         "FROM pictured WHERE NOT flagged "
@@ -116,7 +122,7 @@ def _typical(db: Workspace, pictured: Relation) -> dict[str | None, list[Row]]:
 
 
 def _groups(db: Workspace, pictured: Relation, findings: Relation) -> list[list[Row]]:
-    """New ones first, then leaks."""
+    """Return the groups of duplicates to show: new ones first, and then leaks between splits."""
     rows = db.rows(
         f"""
         WITH chosen AS (
@@ -135,7 +141,4 @@ def _groups(db: Workspace, pictured: Relation, findings: Relation) -> list[list[
         pictured=pictured,
         findings=findings,
     )
-    groups = defaultdict(list)
-    for row in rows:
-        groups[row["duplicate_group"]].append(row)
-    return list(groups.values())
+    return list(map_reduce(rows, lambda row: row["duplicate_group"]).values())

@@ -23,13 +23,17 @@ _BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
 
 
 def describe(memory: PatchMemory, patches: Tensor, own_image: Tensor | None = None) -> Tensor:
-    """What the judge sees: context, then the absolute difference from the nearest good patch."""
+    """Return the input of `PatchHead` for each patch.
+
+    That is its leading principal components, and then its absolute difference from the nearest good
+    patch. `own_image` gives each patch's image, which is left out of the search.
+    """
     context = memory.project(patches)[:, -CONTEXT:]
     return torch.cat([context, memory.differences(patches, own_image).abs()], dim=1)
 
 
-class Judge(nn.Module):
-    """From a patch's description to its heat, which is near 0 for an average good one."""
+class PatchHead(nn.Module):
+    """Maps the output of `describe` to an anomaly score, which is near 0 for a good patch."""
 
     centre: Tensor
     spread: Tensor
@@ -43,45 +47,53 @@ class Judge(nn.Module):
             self.register_buffer(name, torch.ones(size))
 
     def logit(self, described: Tensor) -> Tensor:
+        """Return the MLP's logit that each patch belongs to a pseudo-defect."""
         logits: Tensor = self.mlp((described - self.centre) / self.spread)
         return logits[:, 0].float()
 
     def evidence(self, described: Tensor) -> Tensor:
+        """Return each patch's logit and its distance to the nearest good patch, as two columns."""
         return torch.stack([self.logit(described), described[:, CONTEXT:].norm(dim=1)], dim=1)
 
     def forward(self, described: Tensor) -> Tensor:
+        """Return each patch's score, a weighted sum of its standardised logit and distance."""
         logit, distance = ((self.evidence(described) - self.usual) / self.deviation).T
         # Far from what it was trained on, the MLP may say anything. It must not veto the distance.
         heat: Tensor = logit.clamp(min=0) + DISTANCE_WEIGHT * distance
         return heat
 
 
-def train_judge(
+def train_head(
     negatives: Tensor, positives: Tensor, ordinary: Tensor, steps: int, seed: int
-) -> tuple[Judge, list[float]]:
-    """All are descriptions. `ordinary`, of evenly drawn good patches, sets the heat's scale."""
+) -> tuple[PatchHead, list[float]]:
+    """Train a `PatchHead` for `steps`, and return it with the loss at each step.
+
+    The tensors are outputs of `describe`: `negatives` for good patches, `positives` for pasted
+    ones, and `ordinary` for uniformly drawn good patches, which set the scale of the scores.
+    """
     generator = torch.Generator().manual_seed(seed)
     with torch.random.fork_rng([]):
         torch.manual_seed(seed)
-        judge = Judge(negatives.shape[1]).to(negatives.device)
-    judge.spread, judge.centre = torch.std_mean(negatives, dim=0)
-    judge.spread += 0.01
-    judge.spread[:CONTEXT] /= CONTEXT_GAIN
-    optimiser = torch.optim.AdamW(judge.parameters(), weight_decay=0.05)
+        head = PatchHead(negatives.shape[1]).to(negatives.device)
+    head.spread, head.centre = torch.std_mean(negatives, dim=0)
+    head.spread += 0.01
+    head.spread[:CONTEXT] /= CONTEXT_GAIN
+    optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.05)
+    schedule = scorer.warmup_cosine(optimizer, 2e-3, steps)
     is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
     targets, losses = is_positive.to(negatives).clamp(LABEL_SMOOTHING, 1 - LABEL_SMOOTHING), []
     progress = Progress("Training", steps)
-    for step in range(steps):
+    for _ in range(steps):
         batch = [
             rows[torch.randint(len(rows), (count,), generator=generator)]
             for rows, count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES))
         ]
         with scorer.mixed_precision():
-            logits = judge.logit(torch.cat(batch))
+            logits = head.logit(torch.cat(batch))
         loss = binary_cross_entropy_with_logits(logits, targets)
-        losses.append(scorer.descend(optimiser, loss, 2e-3, step / steps))
+        losses.append(scorer.optimizer_step(optimizer, schedule, loss))
         progress.advance()
     with torch.no_grad():
-        judge.deviation, judge.usual = torch.std_mean(judge.evidence(ordinary), dim=0)
-        judge.deviation += 1e-6
-    return judge, losses
+        head.deviation, head.usual = torch.std_mean(head.evidence(ordinary), dim=0)
+        head.deviation += 1e-6
+    return head, losses
