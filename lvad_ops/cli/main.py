@@ -1,5 +1,8 @@
 """The `lvad-ops` command."""
 
+import atexit
+import gc
+
 import typer
 
 from lvad_ops.cli.audit import audit
@@ -21,3 +24,16 @@ app = typer.Typer(
 for command in (audit, train, inspect, versions, rollback, accept, export, prune, up, demo):
     app.command()(command)
 app.add_typer(review, name="review")
+
+
+@app.callback()
+def _collect_garbage_sparingly() -> None:
+    """Keep the garbage collector from searching the objects of imported libraries again and again.
+
+    Those searches find nothing and take seconds once torch is loaded. Young objects are collected
+    as usual. Only the command does this, because the Python API does not own its process.
+    """
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    # The interpreter's shutdown skips frozen objects. The operating system frees their memory.
+    atexit.register(gc.freeze)
