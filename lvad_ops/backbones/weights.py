@@ -9,6 +9,7 @@ import timm
 import torch
 from torch import nn
 
+from lvad_ops.backbones.hub import cached_weights
 from lvad_ops.errors import InputError, Unavailable
 
 _USE_A_FILE = "give a local file with --weights FILE, or `weights=` in the settings"
@@ -39,14 +40,30 @@ def _published(name: str, from_elsewhere: bool) -> nn.Module:
         tagged = timm.list_pretrained(name if "." in name else f"{name}.*")
         if not tagged:
             raise InputError(f"timm has no published weights for {name!r}: {_USE_A_FILE}.")
+    source = None if from_elsewhere else _cached_source(name)
     try:
-        return timm.create_model(name, pretrained=True, num_classes=0)
+        return timm.create_model(
+            name, pretrained=True, pretrained_cfg_overlay=source, num_classes=0
+        )
     except Exception as error:
         # The hub's client raises the types of whichever HTTP library it uses.
         raise Unavailable(
             f"The weights of {name} are not cached and could not be downloaded "
             f"({type(error).__name__}). Connect to huggingface.co once, or {_USE_A_FILE}."
         ) from error
+
+
+def _cached_source(name: str) -> dict[str, object] | None:
+    """The options that make timm load a model's weights from the hub's cache, if they are there.
+
+    timm would otherwise ask the hub for a newer file each time, and wait if the network is down.
+    """
+    config = timm.models.get_pretrained_cfg(name)
+    if config is None or not config.hf_hub_id or config.hf_hub_filename:
+        return None
+    file = cached_weights(config.hf_hub_id)
+    # `custom_load` describes the format of the authors' original file, not of the hub's copy.
+    return {"file": file, "custom_load": False} if file else None
 
 
 def _from_file(name: str, weights: Path) -> nn.Module:

@@ -1,7 +1,9 @@
 import os
+import socket
 import subprocess
 import sys
 
+import huggingface_hub
 import numpy as np
 import pytest
 import skimage.data
@@ -17,6 +19,7 @@ from lvad_ops.backbones import quantization
 from lvad_ops.backbones.backbone import Backbone
 from lvad_ops.backbones.fusion import FusedConv, fuse
 from lvad_ops.backbones.hardware import has_onednn
+from lvad_ops.backbones.weights import load_model
 from lvad_ops.errors import InputError
 from lvad_ops.settings import FeatureSettings
 from tests.pictures import red, scene
@@ -200,6 +203,17 @@ def test_weights_of_another_architecture_are_refused(tmp_path, saved, named):
 
     with pytest.raises(InputError, match=f"does not hold weights for {named}"):
         Backbone(FeatureSettings(backbone=named, weights=tmp_path / "other.pth"))
+
+
+def test_cached_weights_are_loaded_without_a_request_to_the_hub(monkeypatch):
+    published = timm.create_model("resnet18.tv_in1k", pretrained=True, num_classes=0)
+    # A connection that the download left open would hide a request.
+    huggingface_hub.close_session()
+    monkeypatch.setattr(socket.socket, "connect", lambda *_: pytest.fail("The hub was asked."))
+
+    loaded = load_model("resnet18.tv_in1k", None)
+
+    torch.testing.assert_close(loaded.state_dict(), published.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("name", ["resnet5000", "resnet50.no_such_tag"])
