@@ -15,7 +15,6 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, OutlierMixin
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.preprocessing import normalize
 from sklearn.utils import gen_batches
@@ -225,6 +224,9 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         return np.asarray(normalize(rows, copy=False), dtype=np.float32)
 
     def _cluster(self, points: Floats) -> NDArray[np.integer]:
+        # Scoring with a stored model does not need this slow import.
+        from sklearn.cluster import KMeans
+
         count = max(1, min(self.n_clusters, len(points) // POINTS_PER_CLUSTER))
         with warnings.catch_warnings():
             # Fewer distinct points than clusters just leaves some clusters empty.
