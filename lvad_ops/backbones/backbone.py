@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import copy
+import hashlib
 import logging
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from typing import TypeVar
 
 import numpy as np
-import timm
 import torch
 from numpy.typing import NDArray
 from PIL import Image
@@ -17,9 +17,9 @@ from torch import nn
 
 from lvad_ops.backbones.fusion import fuse
 from lvad_ops.backbones.hardware import best_device, has_bfloat16, has_onednn, torch_threads
-from lvad_ops.backbones.inference import BATCH_SIZE, Input, in_batches
+from lvad_ops.backbones.inference import BATCH_SIZE, Input, in_batches, preprocessing
 from lvad_ops.backbones.quantization import quantize
-from lvad_ops.backbones.weights import load_model, weights_digest
+from lvad_ops.backbones.resnet import load_cached_resnet
 from lvad_ops.errors import InputError
 from lvad_ops.images.frames import Pixels
 from lvad_ops.settings import FeatureSettings, Precision
@@ -45,9 +45,9 @@ class Backbone:
     """A pretrained model with the preprocessing that its weights expect, on whole frames."""
 
     def __init__(self, settings: FeatureSettings) -> None:
-        model = load_model(settings.backbone, settings.weights)
+        model = _load(settings)
         self.weights_digest = weights_digest(model)
-        config = timm.data.resolve_model_data_config(model)
+        config = preprocessing(model)
         self.side: int = settings.image_size or config["input_size"][-1]
         self._resample = Image.Resampling[config["interpolation"].upper()]
         if self.side != config["input_size"][-1] and hasattr(model, "set_input_size"):
@@ -132,3 +132,21 @@ class Backbone:
         folder = files("skimage") / "data"
         photos = (Image.open(str(folder / name)).convert("RGB") for name in _EXAMPLES)
         return quantize(model, self._input(np.stack([self.prepare(photo) for photo in photos])))
+
+
+def _load(settings: FeatureSettings) -> nn.Module:
+    if settings.weights is None and (resnet := load_cached_resnet(settings.backbone)):
+        return resnet
+    # This imports timm, which takes seconds.
+    from lvad_ops.backbones.weights import load_model
+
+    return load_model(settings.backbone, settings.weights)
+
+
+def weights_digest(model: nn.Module) -> str:
+    """A SHA-256 of the names and values of a model's tensors."""
+    digest = hashlib.sha256()
+    for name, tensor in model.state_dict().items():
+        digest.update(name.encode())
+        digest.update(tensor.contiguous().numpy())
+    return digest.hexdigest()

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import timm
 import torch
 from more_itertools import chunked
 from torch import Tensor, nn
 
+from lvad_ops.backbones import resnet
 from lvad_ops.backbones.hardware import best_device, torch_threads
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
@@ -21,6 +21,16 @@ R = TypeVar("R")
 BATCH_SIZE = 8
 
 
+def preprocessing(backbone: nn.Module) -> dict[str, Any]:
+    """The `input_size`, `interpolation`, `mean` and `std` that a backbone's weights expect."""
+    if isinstance(backbone, resnet.ResNet):
+        return resnet.PREPROCESSING
+    # Importing timm takes seconds, and the default backbones do without it.
+    import timm
+
+    return dict(timm.data.resolve_model_data_config(backbone))
+
+
 class Input(nn.Module):
     """Turns frames into what a backbone's weights expect."""
 
@@ -29,7 +39,7 @@ class Input(nn.Module):
 
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
-        config = timm.data.resolve_model_data_config(backbone)
+        config = preprocessing(backbone)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(config[name]).view(-1, 1, 1))
 

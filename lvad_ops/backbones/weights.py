@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from pathlib import Path
 
 import timm
@@ -25,14 +24,6 @@ def load_model(name: str, weights: Path | None) -> nn.Module:
         )
     model = _from_file(name, weights) if weights else _published(name, from_elsewhere)
     return model.eval().requires_grad_(False)
-
-
-def weights_digest(model: nn.Module) -> str:
-    digest = hashlib.sha256()
-    for name, tensor in model.state_dict().items():
-        digest.update(name.encode())
-        digest.update(tensor.contiguous().numpy())
-    return digest.hexdigest()
 
 
 def _published(name: str, from_elsewhere: bool) -> nn.Module:

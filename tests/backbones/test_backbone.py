@@ -15,8 +15,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 from lvad_ops.backbones import backbone as tuning
-from lvad_ops.backbones import quantization
-from lvad_ops.backbones.backbone import Backbone
+from lvad_ops.backbones import quantization, resnet
+from lvad_ops.backbones.backbone import Backbone, weights_digest
 from lvad_ops.backbones.fusion import FusedConv, fuse
 from lvad_ops.backbones.hardware import has_onednn
 from lvad_ops.backbones.weights import load_model
@@ -203,6 +203,42 @@ def test_weights_of_another_architecture_are_refused(tmp_path, saved, named):
 
     with pytest.raises(InputError, match=f"does not hold weights for {named}"):
         Backbone(FeatureSettings(backbone=named, weights=tmp_path / "other.pth"))
+
+
+@pytest.mark.parametrize("name", resnet.ARCHITECTURES)
+def test_the_default_resnets_equal_timms(name):
+    theirs, batch = load_model(name, None), torch.randn(2, 3, 97, 64)
+
+    ours = resnet.load_cached_resnet(name)
+
+    assert weights_digest(ours) == weights_digest(theirs)
+    assert resnet.PREPROCESSING.items() <= timm.data.resolve_model_data_config(theirs).items()
+    assert torch.equal(ours(batch), theirs(batch))
+
+
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_features_are_the_same_before_and_after_the_weights_are_cached(monkeypatch, precision):
+    settings = FeatureSettings(preset="fast", precision=precision)
+    with monkeypatch.context() as patch:
+        patch.setattr(resnet, "cached_weights", lambda _: None)
+        from_timm = embed(Backbone(settings), [scene(0)])
+
+    np.testing.assert_array_equal(embed(Backbone(settings), [scene(0)]), from_timm)
+
+
+SLOW_IMPORTS = """
+import sys
+from lvad_ops.backbones.backbone import Backbone, FeatureSettings
+
+Backbone(FeatureSettings(preset="fast"))
+print(*{"timm", "torchvision", "torch._dynamo"} & set(sys.modules))
+"""
+
+
+def test_a_default_backbone_loads_without_timm_and_torchs_compiler():
+    load_model("resnet18.tv_in1k", None)
+
+    assert subprocess.check_output([sys.executable, "-c", SLOW_IMPORTS], text=True).split() == []
 
 
 def test_cached_weights_are_loaded_without_a_request_to_the_hub(monkeypatch):
