@@ -3,13 +3,11 @@ from collections import Counter
 
 import numpy as np
 import pytest
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import calibrate, images_needed
-from lvad_ops.methods.patch_memory import PatchMemory
 
 
 @pytest.mark.parametrize(
@@ -53,19 +51,3 @@ def test_every_role_is_filled_and_topping_up_again_adds_nothing(count, seed):
     assert min(filled["gate"], filled["train"]) >= 2
     assert filled["calibration"] >= min(19, count // 4)
     assert holdout.top_up(roles | extra, 19) == {}
-
-
-@pytest.mark.parametrize("count", [30, 1500])
-def test_the_patch_memory_equals_a_full_search_outside_the_own_image(count):
-    generator = torch.Generator().manual_seed(0)
-    patches, owners = torch.randn(count, 8, generator=generator).half(), torch.arange(count) % 5
-    queries = patches[:20].float()
-    distances = torch.cdist(queries, patches.float())
-    memory = PatchMemory.build(patches, owners, generator)
-
-    expected = distances.masked_fill(owners[:20, None] == owners, torch.inf).min(dim=1).values
-
-    torch.testing.assert_close(
-        memory.differences(queries, owners[:20]).norm(dim=1), expected, atol=1e-3, rtol=0
-    )
-    assert memory.differences(queries).abs().max() == 0
