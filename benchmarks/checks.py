@@ -1,4 +1,4 @@
-"""Wrong labels, copies and drift, through `lvad-ops audit` on manifests with planted faults."""
+"""Wrong labels, copies and drift, through `lvad_ops.audit` on manifests with planted faults."""
 
 import argparse
 import csv
@@ -10,8 +10,8 @@ import pandas as pd
 from PIL import Image, ImageFilter
 from sklearn.metrics import average_precision_score
 
+import lvad_ops
 from benchmarks import datasets, tables
-from benchmarks.defects import command
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.images.decode import decode
 from lvad_ops.methods import drift, quality
@@ -28,14 +28,15 @@ class Bench:
         self.runs = len(list(scratch.glob("*.csv")))
 
     def audit(self, labels: dict[Path, str], name: str = "") -> tuple[dict, pd.DataFrame]:
-        """The command's output, and its results in the order of `labels`."""
+        """Audit labelled files. Return the summary, and the results in the order of `labels`."""
         self.runs += 1
         manifest = self.scratch / f"{self.runs}.csv"
         with manifest.open("w", newline="") as file:
             csv.writer(file).writerows([("path", "label"), *labels.items()])
-        home = ("--home", self.scratch / "home")
-        facts = command("audit", manifest, "--name", name or f"run-{self.runs}", *home)[0]
-        results = pd.read_parquet(facts["results"])
+        audit = lvad_ops.audit(
+            manifest, name=name or f"run-{self.runs}", home=self.scratch / "home"
+        )
+        facts, results = audit.to_dict(), audit.to_pandas()
         results.index = [Path(facts["folder"], path) for path in results.path]
         return facts, results.loc[list(labels)]
 
@@ -77,7 +78,7 @@ class Bench:
             tables.row(name, len(clean), *(f"{s:.1%}" for s in shares), f"{grouped} of 100")
 
     def drift(self) -> None:
-        """Hundreds of splits call the test itself, on cached features."""
+        """Call the drift test directly on cached features, as there are hundreds of trials."""
         tables.header("Set", "Same class: test", "Gate", "A fifth from another: test", "Gate")
         for name in ("imagenette", "cifar10", "cats_vs_dogs"):
             vectors, labels = datasets.features(self.data / name)

@@ -54,7 +54,7 @@ def pixels(folder: Path, split: str) -> Labelled:
 def contaminate(
     data: Labelled, normal: tuple[int, ...], share: float, seed: int, most_normal: int | None = None
 ) -> Labelled:
-    """The normal classes and `share` of their count from the others, shuffled; True is odd."""
+    """Mix the normal classes with `share` of their count from the others. True marks outliers."""
     vectors, labels = data
     rng = np.random.default_rng([seed, *normal])
     is_normal = np.isin(labels, normal)
@@ -62,6 +62,6 @@ def contaminate(
     if most_normal and len(members) > most_normal:
         members = rng.choice(members, most_normal, replace=False)
     count = max(1, round(share * len(members))) if share else 0
-    strangers = rng.choice(np.flatnonzero(~is_normal), count, replace=False)
-    chosen = rng.permutation(np.concatenate([members, strangers]))
+    outliers = rng.choice(np.flatnonzero(~is_normal), count, replace=False)
+    chosen = rng.permutation(np.concatenate([members, outliers]))
     return vectors[chosen], ~is_normal[chosen]

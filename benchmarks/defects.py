@@ -13,7 +13,7 @@ from benchmarks import tables
 from benchmarks.commands import command
 from lvad_ops import DefectDetector, RetrainSettings
 
-# product:seed:share of the training folder that is defective
+# Each run is "product:seed:share", where that share of the training folder is defective.
 RUNS = [
     *(f"screw:{seed}:0" for seed in range(3)),
     *("bottle:0:0", "capsule:0:0", "fryum:0:0", "screw:0:0.05", "capsule:0:0.05"),
@@ -35,7 +35,7 @@ def arrange(product: Path, scratch: Path, share: float, seed: int) -> None:
 
 
 def pixel_auroc(product: Path, model: str, paths: list[str]) -> float | str:
-    """Over every third pixel in each direction, at the original size."""
+    """The heatmaps' AUROC over every third pixel in each direction, at the original size."""
     if not (product / "ground_truth").exists():
         return "no masks"
     detector, heat, truth = DefectDetector.load(model), [], []

@@ -1,4 +1,4 @@
-"""An audit of any size from generated features: every stage after extraction, and no image file."""
+"""An audit of any size from generated features: every step after extraction, and no image file."""
 
 import hashlib
 import io
@@ -23,29 +23,28 @@ from lvad_ops.methods.copies import SIGNATURE_BYTES
 from lvad_ops.methods.defaults import MEASURES
 from lvad_ops.scans.records import FILES, Scan
 from lvad_ops.settings import FeatureSettings
+from lvad_ops.storage.parts import TRANSIENT
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import to_batches, write_batches
 
-STRANGERS = 0.02
-
-
-# In their DAG's order. Each takes the store, the last one's step and the settings.
-STAGES = (fit, score, check, report, gate)
+OUTLIER_SHARE = 0.02
+# In the order that an audit runs them. Each takes the store, the previous record and the settings.
+STEPS = (fit, score, check, report, gate)
 
 
 def generated_audit(store: Store, name: str, images: int, classes: int, width: int) -> Verdict:
-    step, settings = generated_extraction(store, name, images, classes, width)
-    for stage in STAGES:
-        step = stage(store, step, settings)
-    return step
+    record, settings = generated_extraction(store, name, images, classes, width)
+    for step in STEPS:
+        record = step(store, record, settings)
+    return record
 
 
 def generated_extraction(
     store: Store, name: str, images: int, classes: int, width: int
 ) -> tuple[list[Extraction], AuditSettings]:
-    """Starts a run. A second call with more images adds to the same data set."""
-    # A backbone's name of its own keeps each data set in a cache of its own.
+    """Start a run and fill its feature cache. A second call with more images grows the data set."""
+    # A distinct backbone name gives each data set a separate cache.
     settings = AuditSettings(backbone=f"generated.{name}")
     ids = [hashlib.sha256(f"{name}{n}".encode()).hexdigest() for n in range(images)]
     last = next(store.steps(name, "audit", Scan), None)
@@ -66,19 +65,19 @@ def generated_extraction(
 
 def _fill_cache(cache: FeatureCache, ids: list[str], first: int, classes: int, width: int) -> None:
     centres = np.random.default_rng(0).standard_normal((classes, width), np.float32)
-    # As many as a row group holds, so that compression gains no more than on photos.
+    # No thumbnail repeats within a row group, so that compression gains no more than on photos.
     thumbnails = [_thumbnail(seed) for seed in range(128)]
 
     def write_part(start: int) -> None:
         rng = np.random.default_rng([2, start])
         numbers = np.arange(start, min(start + cache.images_per_part, len(ids)))
-        belongs = rng.random((len(numbers), 1)) > STRANGERS
+        belongs = rng.random((len(numbers), 1)) > OUTLIER_SHARE
         noise = rng.standard_normal((len(numbers), width), np.float32)
         vectors = np.square(
             (belongs * (2 * centres[numbers % classes]) + noise).clip(0), dtype="f4"
         )
         rows = (
-            {"image_id": ids[n], "passing": False, "width": 640, "height": 480, "vector": vector}
+            {"image_id": ids[n], TRANSIENT: False, "width": 640, "height": 480, "vector": vector}
             | {"thumbnail": thumbnails[n % 128], "signature": rng.bytes(SIGNATURE_BYTES)}
             | dict.fromkeys(MEASURES, 100.0)
             for n, vector in zip(numbers, vectors, strict=True)

@@ -37,7 +37,7 @@ Result = tuple[str, float, float, float]
 
 
 def select_coreset(patches: torch.Tensor, share: float) -> tuple[list[int], float, float]:
-    """The picks in order, and anomalib's seconds to begin and for each pick, which cost alike."""
+    """The coreset's patches in order, and anomalib's seconds to start and to pick one."""
     sampler, seconds = KCenterGreedy(patches, share), []
     count = sampler.coreset_size
     for sampler.coreset_size in (1, 1 + TIMED_PICKS):
@@ -52,7 +52,7 @@ def select_coreset(patches: torch.Tensor, share: float) -> tuple[list[int], floa
 
 @torch.inference_mode()
 def patchcore(product: Path, backbone: str, side: int = 256, shares=CORESETS) -> Iterator[Result]:
-    """Its model and preprocessing are called directly, which spares it Lightning's overhead."""
+    """Run PatchCore's model and preprocessing directly, without Lightning's overhead."""
     torch.manual_seed(0)
     np.random.seed(0)
     resizing = Patchcore.configure_pre_processor((side, side))
@@ -86,7 +86,7 @@ def patchcore(product: Path, backbone: str, side: int = 256, shares=CORESETS) ->
 
 
 def ours(product: Path) -> Iterator[Result]:
-    """Training is the whole command. The rate is that of reading, decoding and scoring."""
+    """Training is the whole command. The rate covers reading, decoding and scoring."""
     with tempfile.TemporaryDirectory() as home:
         facts, seconds, _ = command("train", product / "train" / "good", "--home", home)
         rows = pq.read_table(command("inspect", product / "test", "--home", home)[0]["results"])
@@ -105,7 +105,7 @@ def all_detectors(product: Path) -> Iterator[Result]:
 
 
 def matched(product: Path) -> Iterator[Result]:
-    """Tells what our method gains from what our weights and input size do."""
+    """Run PatchCore with our weights and input size, to separate their effect from the method's."""
     settings = RetrainSettings()
     return patchcore(product, settings.backbone, settings.image_size, [min(CORESETS)])
 

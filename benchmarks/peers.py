@@ -16,7 +16,7 @@ MOST_NORMAL = 2000
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    """The paper's normalisation, which the peers get too."""
+    """Apply the LVAD paper's normalisation, which the other libraries get too."""
     return normalize(vectors - vectors.mean(axis=1, keepdims=True))
 
 

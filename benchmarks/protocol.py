@@ -11,22 +11,22 @@ from sklearn.metrics import roc_auc_score
 from benchmarks import datasets
 from lvad_ops import LVAD
 
-# Share of anomalies, and how many seeds to average: the lowest levels may have just one anomaly.
+# Each share of outliers, with the number of seeds to average. The lowest may have just one outlier.
 LEVELS = {0.001: 5, 0.01: 5, 0.1: 1, 0.2: 1, 0.3: 1}
-# For tables of many methods.
+# Tables that compare many methods use fewer levels.
 BRIEF_LEVELS = {0.01: 1, 0.1: 1, 0.3: 1}
 _THREE = ((0, 1, 2), (5, 6, 7), (1, 4, 8))
 
-# From vectors to their anomaly scores.
+# A method maps vectors to their anomaly scores.
 Method = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
 class Row:
     folder: str
-    # By default, each class in turn.
+    # The groups of normal classes. By default, each class is normal in turn.
     normal: tuple[tuple[int, ...], ...] | None = None
-    # For sets that are judged on their pixels.
+    # The split of a set in idx format, whose pixels take the place of features.
     split: str | None = None
 
     def load(self, root: Path, **settings) -> datasets.Labelled:
@@ -55,8 +55,8 @@ def lvad(**parameters) -> Method:
 def auroc_by_level(
     method: Method, data: datasets.Labelled, row: Row, levels=LEVELS, most_normal: int | None = None
 ) -> list[float]:
-    def auroc(vectors: np.ndarray, is_odd: np.ndarray) -> float:
-        return roc_auc_score(is_odd, method(vectors))
+    def auroc(vectors: np.ndarray, is_outlier: np.ndarray) -> float:
+        return roc_auc_score(is_outlier, method(vectors))
 
     groups = row.normal or [(int(label),) for label in np.unique(data[1])]
     with Parallel(n_jobs=-1, max_nbytes=None) as parallel:

@@ -1,4 +1,4 @@
-"""How well the default and the paper's method rank strangers, at each contamination."""
+"""How well the default and the paper's method rank outliers, at each contamination."""
 
 import argparse
 from pathlib import Path

@@ -1,12 +1,13 @@
 """`lvad-ops audit` on 16,000 photos, and then again with nothing changed."""
 
 import argparse
-import json
 import tempfile
 from pathlib import Path
 
 from benchmarks import tables
 from benchmarks.commands import command
+from lvad_ops.home import Home
+from lvad_ops.scans.records import Scan
 
 SETS = ("imagenette", "cifar10", "cats_vs_dogs")
 
@@ -20,16 +21,12 @@ def main() -> None:
         (photos := Path(scratch, "photos")).mkdir()
         for folder in (folder for name in SETS for folder in (data / name).iterdir()):
             (photos / f"{folder.parent.name}-{folder.name}").symlink_to(folder)
-        times = []
+        home, times = Path(scratch, "home"), []
         for which in ("First", "Unchanged"):
-            facts, seconds, _ = command("audit", photos, "--home", Path(scratch, "home"))
-            (scan,) = Path(facts["results"]).parents[2].glob("scan/*/manifest.json")
+            facts, seconds, _ = command("audit", photos, "--home", home)
+            scan = next(Home.at(home).store.steps(facts["name"], "audit", Scan))
             times.append(seconds)
-            counts = (
-                facts["images"],
-                json.loads(scan.read_text())["files_read"],
-                facts["embedded"],
-            )
+            counts = (facts["images"], scan.files_read, facts["embedded"])
             tables.row(which, *(f"{n:,}" for n in counts), f"{seconds:.0f}", seconds / times[0])
 
 

@@ -1,4 +1,4 @@
-"""Time and memory of every task after extraction, on generated features of ResNet-50's width."""
+"""Time and memory of every step after extraction, on generated features of ResNet-50's width."""
 
 import argparse
 import multiprocessing
@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks import tables
-from benchmarks.generated import STAGES, generated_extraction
+from benchmarks.generated import STEPS, generated_extraction
 from lvad_ops.retention.prune import prune
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.storage.folder import Folder
@@ -17,7 +17,8 @@ from lvad_ops.storage.store import Store
 WIDTH = 2048
 
 
-def task(function, *arguments):
+def measure(function, *arguments):
+    """The result of a call, its seconds, and the peak memory of this process in GB."""
     start = time.perf_counter()
     result = function(*arguments)
     # Unlike getrusage, this does not count the parent's memory from before the exec.
@@ -27,15 +28,15 @@ def task(function, *arguments):
 
 def in_a_new_process(function, *arguments):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
-        return pool.apply(task, (function, *arguments))
+        return pool.apply(measure, (function, *arguments))
 
 
 def audit(store: Store, images: int, classes: int) -> list[tuple[float, float]]:
-    """The seconds and gigabytes of each task."""
-    step, settings = generated_extraction(store, "generated", images, classes, WIDTH)
+    """The seconds and gigabytes of each step."""
+    record, settings = generated_extraction(store, "generated", images, classes, WIDTH)
     measured = []
-    for stage in STAGES:
-        step, *figures = in_a_new_process(stage, store, step, settings)
+    for step in STEPS:
+        record, *figures = in_a_new_process(step, store, record, settings)
         measured.append(figures)
     return [*measured, in_a_new_process(prune, store, RetentionSettings())[1:]]
 
@@ -45,7 +46,7 @@ def main() -> None:
     parser.add_argument("--images", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--classes", type=int, nargs="+", default=[10, 1000])
     arguments = parser.parse_args()
-    names = [stage.__name__ for stage in (*STAGES, prune)]
+    names = [step.__name__ for step in (*STEPS, prune)]
     tables.header("Classes", "Images", *names, "Total, s", "Ratio", "Store, GB")
     for classes in arguments.classes:
         with tempfile.TemporaryDirectory() as scratch:

@@ -24,11 +24,11 @@ from lvad_ops import LVAD
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.audits.steps.extract import extract
 from lvad_ops.audits.steps.plan import plan
+from lvad_ops.audits.steps.scan import scan_for_audit
 from lvad_ops.backbones.fusion import FusedConv
 from lvad_ops.backbones.hardware import best_device, has_bfloat16
 from lvad_ops.backbones.quantization import Grid, Int8Conv
 from lvad_ops.methods.defaults import LVADMethod
-from lvad_ops.scans.scan import scan
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
@@ -37,7 +37,7 @@ from lvad_ops.storage.store import Store
 OPERATIONS = 8.2e9
 # The plain loop is timed on this many of the files, after it has loaded its model.
 PLAIN_IMAGES = 192
-# Enough that loading our model, which the plain loop is spared, takes a small share of the time.
+# With this many, loading our model takes a small share of the time, as the plain loop omits it.
 LARGE_PHOTOS = 1600
 
 
@@ -66,15 +66,14 @@ def plain_rate(photos: Path, batch_size: int) -> float:
 
 
 def extraction_rate(photos: Path, **overrides) -> float:
-    """Everything up to features in Parquet: hashing, loading the model and thumbnails included."""
+    """Images a second up to features in Parquet, including hashes, model loading and thumbnails."""
     with tempfile.TemporaryDirectory() as scratch:
         store, source = Store(Folder.at(scratch)), Folder.at(photos)
         settings = AuditSettings(**overrides)
         start = time.perf_counter()
         run = store.start_run("benchmark", "audit", Origin(dag_id="benchmark", run_id="benchmark"))
-        step = extract(
-            store, plan(store, scan(store, run, source, settings), settings, 1), 0, source
-        )
+        planned = plan(store, scan_for_audit(store, run, source, settings), settings, max_shards=1)
+        step = extract(store, planned, 0, source)
         return step.embedded / (time.perf_counter() - start)
 
 
@@ -158,8 +157,6 @@ def main() -> None:
             rates[precision] = compare(f"Of 2,000, in {precision}", rate, plain)
         what = f"{LARGE_PHOTOS:,} JPEGs of 12 megapixels"
         compare(what, extraction_rate(large), plain_rate(large, size))
-        hundred = linked(paths[:100], scratch / "hundred")
-        seconds = [100 / audit_rate(hundred, scratch / "new home") for _ in range(2)]
 
     tables.header("Precision", "Matrix product, G operations/s", "Extraction's share")
     for precision, rate in rates.items():
@@ -169,7 +166,6 @@ def main() -> None:
     print(f"`fast` is {fast / int8:.2f}x the default.")
     for method, share in lvad_shares_of_kmeans().items():
         print(f"LVAD's method {method} takes {share:.2f} of the time of KMeans(300).")
-    print(f"100 photos take {seconds[0]:.1f} s in a new home, and {seconds[1]:.1f} s again.")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the default threshold flags: in clean classes, and with strangers added to them."""
+"""What the default threshold flags: in clean classes, and with outliers added to them."""
 
 import argparse
 from pathlib import Path
@@ -9,21 +9,23 @@ from benchmarks import datasets, tables
 from lvad_ops import LVAD
 from lvad_ops.settings import PRESETS
 
-# Share of strangers, and how many seeds to pool.
+# Each share of outliers, with the number of seeds to pool.
 LEVELS = {0.01: 3, 0.05: 3, 0.1: 1, 0.2: 1, 0.3: 1}
 
 
 def flags(data: datasets.Labelled, share: float, seed: int = 0) -> list[np.ndarray]:
-    """For each class, whether each image is flagged and whether it is a stranger: shape (2, n)."""
+    """For each class, whether each image is flagged and whether it is an outlier: shape (2, n)."""
     sets = (datasets.contaminate(data, (int(label),), share, seed) for label in np.unique(data[1]))
-    return [np.stack([LVAD().fit_predict(vectors) == -1, is_odd]) for vectors, is_odd in sets]
+    return [
+        np.stack([LVAD().fit_predict(vectors) == -1, is_outlier]) for vectors, is_outlier in sets
+    ]
 
 
 def precision_and_recall(data: datasets.Labelled, share: float) -> str:
-    flagged, is_odd = np.hstack(
+    flagged, is_outlier = np.hstack(
         [f for seed in range(LEVELS[share]) for f in flags(data, share, seed)]
     )
-    return f"{is_odd[flagged].mean():.2f} / {flagged[is_odd].mean():.2f}"
+    return f"{is_outlier[flagged].mean():.2f} / {flagged[is_outlier].mean():.2f}"
 
 
 def main() -> None:
