@@ -33,7 +33,7 @@ def threaded_map(function: Callable[[T], R], items: Iterable[T], *, threads: int
 
 
 def chunked_map(function: Callable[[T], R], items: Iterable[T], *, threads: int) -> Iterator[R]:
-    """As `threaded_map`, for work so brief that handing over each item would cost as much."""
+    """Like `threaded_map`, in chunks, for work that costs no more than handing it to a thread."""
     chunks = chunked(items, _CHUNK)
     for results in threaded_map(lambda chunk: [*map(function, chunk)], chunks, threads=threads):
         yield from results

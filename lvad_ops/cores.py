@@ -12,15 +12,16 @@ import joblib
 from filelock import FileLock, Timeout
 from threadpoolctl import threadpool_limits
 
-# A lock file for each core, while this process runs a task. A killed task's lock frees itself.
-_seats: list[FileLock] = []
+# While this process runs a task, there is a lock file for each core, and each task holds one.
+# The operating system releases the lock of a task that is killed.
+_core_locks: list[FileLock] = []
 
 
 def usable_cores() -> int:
     """Physical cores within the affinity mask and CPU quota; in a task, its share of them now."""
-    if not _seats:
+    if not _core_locks:
         return int(joblib.cpu_count(only_physical_cores=True))
-    return len(_seats) // max(1, sum(map(_is_taken, _seats)))
+    return len(_core_locks) // max(1, sum(map(_is_taken, _core_locks)))
 
 
 @contextmanager
@@ -28,14 +29,14 @@ def sharing_cores(most: int | None = None) -> Iterator[None]:
     """Count as one of this machine's tasks, which share its cores, or `most` of them, equally."""
     stem = Path(tempfile.gettempdir(), f"lvad-ops-{os.getuid()}-core")
     count = min(usable_cores(), most or usable_cores())
-    seats = [FileLock(f"{stem}-{n}.lock", blocking=False, thread_local=False) for n in range(count)]
+    locks = [FileLock(f"{stem}-{n}.lock", blocking=False, thread_local=False) for n in range(count)]
     with ExitStack() as stack:
-        for seat in seats:
+        for lock in locks:
             with suppress(Timeout):
-                stack.enter_context(seat)
+                stack.enter_context(lock)
                 break
-        _seats[:] = seats
-        stack.callback(_seats.clear)
+        _core_locks[:] = locks
+        stack.callback(_core_locks.clear)
         # BLAS and OpenMP size their pools by the host's cores, whatever the container's limit.
         # The variable reaches those that the task is yet to import.
         if "OMP_NUM_THREADS" not in os.environ:
@@ -45,9 +46,9 @@ def sharing_cores(most: int | None = None) -> Iterator[None]:
         yield
 
 
-def _is_taken(seat: FileLock) -> bool:
-    if seat.is_locked:
+def _is_taken(lock: FileLock) -> bool:
+    if lock.is_locked:
         return True
-    with suppress(Timeout), seat:
+    with suppress(Timeout), lock:
         return False
     return True

@@ -1,4 +1,4 @@
-"""Progress of long steps: to the task's log, and to whoever else listens in this process."""
+"""Reports the progress of long steps to the log, and to any listeners in this process."""
 
 from __future__ import annotations
 

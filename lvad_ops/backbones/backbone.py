@@ -1,4 +1,4 @@
-"""Turns pictures into feature vectors, as fast as the machine allows."""
+"""Turns images into feature vectors, as fast as the machine allows."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Vectors = NDArray[np.float32]
 
-# The least cosine between the tuned path's features and the plain model's.
+# The lowest accepted cosine between the optimised model's features and the plain model's.
 MIN_AGREEMENT = {"float32": 0.999, "bfloat16": 0.999, "int8": 0.98}
 # Published weights whose AUROC is measured to hold in int8, so that "auto" may choose it.
 INT8_BACKBONES = ("resnet50.tv_in1k", "resnet18.tv_in1k")
-# Public-domain photos that ship with scikit-image. They set int8's ranges.
+# Public-domain photos that ship with scikit-image. They calibrate int8's activation ranges.
 _EXAMPLES = (
     *("astronaut.png", "brick.png", "camera.png", "chelsea.png"),
     *("coffee.png", "coins.png", "rocket.jpg", "text.png"),
@@ -59,11 +59,11 @@ class Backbone:
         self._tune(model, settings)
 
     def prepare(self, image: Image.Image) -> Pixels:
-        """The model's input, of shape (side, side, 3). Nothing is cropped."""
+        """Resize an image to the model's input, of shape (side, side, 3), without cropping."""
         return np.asarray(image.resize((self.side, self.side), self._resample))
 
     def embed(self, items: Iterable[tuple[T, Pixels | None]]) -> Iterator[tuple[T, Vectors | None]]:
-        """Swap each item's prepared pixels for its vector, in order. None stays None."""
+        """Yield each item with the vector of its prepared pixels, or None if it has none."""
 
         def embed_batch(batch: list[tuple[T, Pixels | None]]) -> list[tuple[T, Vectors | None]]:
             present = [pixels for _, pixels in batch if pixels is not None]
@@ -113,7 +113,7 @@ class Backbone:
         self._model = model.to(getattr(torch, self.precision))
 
     def _precisions(self, settings: FeatureSettings) -> list[Precision]:
-        """Those to try, fastest first."""
+        """The precisions to try on this device, fastest first."""
         native: dict[Precision, bool] = {
             "int8": has_onednn(self._device),
             "bfloat16": has_bfloat16(self._device),

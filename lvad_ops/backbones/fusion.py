@@ -79,7 +79,10 @@ def trace_and_fold(model: nn.Module) -> nn.Module:
 
 
 def merge_into_convolutions(traced: fx.GraphModule) -> dict[fx.Node, str]:
-    """Returns, for each, the name of the last node that it took in, or else its own."""
+    """Merge each convolution with the residual sum and the ReLU that follow it, in place.
+
+    Returns, for each convolution, the name of the original node whose output it now produces.
+    """
     outputs = {}
     for node in _convolutions(traced):
         conv = cast(nn.Conv2d, _module(traced, node))

@@ -1,4 +1,4 @@
-"""Which device and number format to compute with."""
+"""Finds the device and the number formats that this machine computes with."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import torch
 
 
 def best_device() -> torch.device:
+    """A CUDA GPU if there is one, and otherwise the CPU."""
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 

@@ -15,7 +15,7 @@ from lvad_ops.settings import FeatureSettings
 
 
 def cache_key(settings: FeatureSettings) -> str:
-    """Names everything that shapes a vector, but for the image itself."""
+    """The name of a feature cache. It changes with every setting that changes a vector."""
     shaping = {
         "backbone": settings.backbone,
         "weights": settings.weights and file_digest(settings.weights),
@@ -30,6 +30,7 @@ def cache_key(settings: FeatureSettings) -> str:
 
 
 def file_digest(weights: Path) -> str:
+    """The SHA-256 of a weights file."""
     try:
         with weights.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()

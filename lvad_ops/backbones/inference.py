@@ -1,4 +1,4 @@
-"""What every model that runs on pictures shares: its input, and how batches use the machine."""
+"""Input normalisation and batching, shared by every model that runs on images."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ def preprocessing(backbone: nn.Module) -> dict[str, Any]:
 
 
 class Input(nn.Module):
-    """Turns frames into what a backbone's weights expect."""
+    """Normalises uint8 frames of shape (n, height, width, 3) as a backbone's weights expect."""
 
     mean: Tensor
     std: Tensor
@@ -51,8 +51,8 @@ class Input(nn.Module):
 def in_batches(
     function: Callable[[list[T]], R], items: Iterable[T], size: int = BATCH_SIZE
 ) -> Iterator[R]:
-    """In order, without gradients."""
-    # On a processor, a batch for each core beats all cores on one batch: nothing waits.
+    """Apply `function` to batches of `items` without gradients, and yield the results in order."""
+    # On a CPU, one batch for each core is faster than all cores on one batch, as none waits.
     threads = usable_cores() if best_device().type == "cpu" else 1
     with torch_threads(1):
         yield from threaded_map(torch.no_grad()(function), chunked(items, size), threads=threads)

@@ -14,7 +14,7 @@ from lvad_ops.backbones.fusion import FusedConv, merge_into_convolutions, trace_
 from lvad_ops.backbones.hardware import has_onednn
 from lvad_ops.errors import InputError
 
-# Ranges are rounded up to such steps, so that unlike processors settle on the same ones.
+# Ranges are rounded up to such steps, so that different processors arrive at the same ones.
 _STEPS_PER_OCTAVE = 8
 # Without VNNI, a processor adds two products in 16 bits, and 2 * 255 * 64 is the most that fits.
 _LARGEST_WEIGHT = 64
@@ -22,7 +22,7 @@ _BYTE_POOL = operator.attrgetter("kernel_size", "stride", "padding", "ceil_mode"
 
 
 class Grid(NamedTuple):
-    """A byte stands for `scale * (byte - zero)`."""
+    """The quantisation of a tensor: a byte stands for the value `scale * (byte - zero)`."""
 
     scale: float
     zero: int
@@ -42,7 +42,7 @@ class Grid(NamedTuple):
 
 
 class Int8Conv(nn.Module):
-    """A `FusedConv` between tensors of bytes."""
+    """A `FusedConv` whose input, residual and output are quantised to bytes."""
 
     def __init__(self, conv: FusedConv, made: Grid, given: Grid, added: Grid | None = None) -> None:
         super().__init__()
@@ -77,7 +77,7 @@ class Int8Conv(nn.Module):
         return cast(Tensor, onednn.qconv2d_pointwise.binary(*factors, residual, *result, *summed))
 
     def _emulated(self, x: Tensor, residual: Tensor | None) -> Tensor:
-        """For a worker, as on Arm, that adds to an int8 cache without the instructions for it."""
+        """Compute in floats, so that a worker without oneDNN (Arm) can add to an int8 cache."""
         out = torch.conv2d(x.float() - self.given.zero, self.weight.float(), None, *self.geometry)
         out *= self.given.scale * self.scales.view(-1, 1, 1)
         if self.bias is not None:
@@ -97,15 +97,15 @@ class BytePool(nn.Module):
 
 
 def quantize(model: nn.Module, examples: Tensor) -> nn.Module:
-    """`model` with floats in and out, and bytes between. The original must not be used afterwards.
+    """Convert `model` to compute in int8, with float inputs and outputs. It consumes the original.
 
-    The ranges come from `examples`. Were those the user's images, a vector would depend on which
-    others had been seen first.
+    `examples` calibrate the activation ranges. They must not be the user's images, or a vector
+    would depend on which other images had been seen first.
     """
     traced = trace_and_fold(model)
     if not isinstance(traced, fx.GraphModule):
         raise _unsuited()
-    # Measured before merging, as merged convolutions run only on x86.
+    # The ranges are measured before merging, as merged convolutions run only on x86.
     recorder = _Recorder(traced)
     recorder.run(examples)
     outputs = merge_into_convolutions(traced)

@@ -15,7 +15,7 @@ _USE_A_FILE = "give a local file with --weights FILE, or `weights=` in the setti
 
 
 def load_model(name: str, weights: Path | None) -> nn.Module:
-    """The model without its classifier, in evaluation mode."""
+    """Load a timm model for evaluation, without its classifier, from `weights` or the hub."""
     from_elsewhere = ":" in name  # such as hf-hub:owner/model
     if not from_elsewhere and not timm.is_model(name):
         raise InputError(

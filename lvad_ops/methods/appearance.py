@@ -53,7 +53,7 @@ class Framing:
 
 @dataclass(frozen=True)
 class Difference:
-    """Each field is None where no change was found."""
+    """How a batch differs from the training images. A field is None if it has not changed."""
 
     # The brightness, as a multiple of the training images'.
     gain: float | None
@@ -61,19 +61,20 @@ class Difference:
 
 
 def miniatures(images: Iterable[Image.Image]) -> Grey:
-    """The images in the form that `baseline` and `compare` take."""
+    """Shrink images to the grey arrays that `baseline` and `compare` take."""
     small = (image.convert("L").resize((SIDE, SIDE), Image.Resampling.BOX) for image in images)
     return np.stack([np.asarray(image, np.float64) for image in small])
 
 
 def baseline(training: Grey) -> Baseline:
+    """Summarise the miniatures of a model's training images."""
     picture = training.mean(axis=0)
     low, high = np.quantile(_gains(training, picture), [0.01, 0.99])
     return Baseline(picture.round(1).tolist(), float(low), float(high))
 
 
 def compare(batch: Grey, known: Baseline) -> Difference:
-    """Finds what most of the batch has in common, which defects in different places do not."""
+    """Find changes of light and framing that most of a batch shares, which defects do not."""
     picture = np.array(known.picture)
     framing = _shared_framing(batch, picture)
     if framing:
@@ -94,7 +95,7 @@ def _gains(images: Grey, picture: Grey) -> NDArray[np.float64]:
 
 
 def _shared_framing(batch: Grey, picture: Grey) -> Framing | None:
-    """Parts in varied poses can fit some framing by chance, so both halves must find the same."""
+    """The change of framing that both halves of a batch show. One half could fit by chance."""
     if len(batch) < 2 * _MIN_HALF:
         return None
     first, second = (_framing(np.median(batch[n::2], axis=0), picture) for n in (0, 1))
@@ -133,7 +134,7 @@ def _undo(image: Grey, framing: Framing, margin: int = 0) -> Grey:
 
 
 def _correlations(padded: Grey, picture: Grey) -> NDArray[np.float64]:
-    """Pearson's, for each place of `picture` within `padded`, over the pixels that both show."""
+    """Pearson's correlation at each offset of `picture` in `padded`, over the pixels they share."""
 
     def total(values: Grey, weights: Grey) -> NDArray[np.float64]:
         windows = sliding_window_view(values, weights.shape)

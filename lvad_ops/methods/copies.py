@@ -4,7 +4,7 @@ No fixed distance can: two bottles on a line differ less than a small photo and 
 copy must also be much nearer than the photos that come next.
 
 A burst of copies, as from a stuck camera, fills its members' lists of neighbours and hides what
-comes next. So bursts are judged as a whole first, and then count as one image each.
+comes next. So bursts are grouped as a whole first, and then count as one image each.
 """
 
 from __future__ import annotations
@@ -25,13 +25,13 @@ SIGNATURE_BYTES = SIDE**2 + 2 * _COLOUR_SIDE**2
 
 # Differences are root-mean-square, in levels of 255. An image is compared with this many others.
 NEIGHBOURS = 40
-# Re-saving a large photo changes it by less than this,
+# Re-saving a large photo changes it by less than this.
 RESAVED = 1.0
-# which makes a copy if it is also under this share of the difference to the farthest neighbour.
+# Such a change marks a copy only if it is under this share of the farthest neighbour's difference.
 SHARE_OF_FARTHEST = 0.25
-# Coarser copies differ by up to a share of the picture's detail, which is 1 at this side,
+# A coarser copy differs by up to a share of the image's detail. At this short side, the share is 1.
 TINY_SIDE = 20
-# and count only if the next photo differs this many times as much.
+# A coarser copy counts only if the next photo differs this many times as much.
 GAP = 3.0
 # An image with this many neighbours near enough to be copies may be part of a burst.
 BURST = NEIGHBOURS // 2
@@ -51,7 +51,7 @@ Mask = NDArray[np.bool_]
 
 
 def signature(small: Image.Image) -> bytes:
-    """Brightness and coarse colour, from the whole frame at `SIDE` pixels squared."""
+    """The brightness and coarse colour of an image that was resized to `SIDE` by `SIDE` pixels."""
     luma, *colours = small.convert("YCbCr").split()
     return b"".join(c.tobytes() for c in (luma, *(c.reduce(SIDE // _COLOUR_SIDE) for c in colours)))
 

@@ -17,7 +17,7 @@ from lvad_ops.methods.ssim import Grey, ssim, ssim_after_paste
 Images = NDArray[np.uint8]  # (n, height, width, 3)
 
 PAIR_SIDE = 32
-# SSIM is computed only against this many of each image's nearest, by pixel distance.
+# SSIM is computed only against this many of each image's nearest neighbours, by pixel distance.
 SHORTLIST = 24
 # A derived T1 gives three images in four at least this many partners.
 PARTNERS = 5
@@ -49,11 +49,12 @@ class Sample:
     from_left: int
     # Plain CutPaste only: seeds the patch's colour jitter.
     jitter: int | None = None
-    # Conditional CutPaste only: what was held against T1 and T2.
+    # Conditional CutPaste only: the values that were compared with T1 and T2.
     pair_ssim: float | None = None
     paste_ssim: float | None = None
 
     def render(self, images: Images) -> NDArray[np.uint8]:
+        """A copy of the target image with the patch pasted in."""
         patch = images[self.donor, self.from_top :, self.from_left :][: self.height, : self.width]
         pasted: NDArray[np.uint8] = images[self.target].copy()
         pasted[self.top :, self.left :][: self.height, : self.width] = (
@@ -64,6 +65,8 @@ class Sample:
 
 @dataclass(frozen=True)
 class Samples:
+    """Pseudo-defects, with the SSIM limits that Conditional CutPaste chose them by."""
+
     samples: list[Sample]
     t1: float | None = None
     t2: float | None = None
@@ -72,6 +75,7 @@ class Samples:
 def make_samples(
     images: Images, kind: CutPasteKind, count: int, seed: int, t1: float | None, t2: float | None
 ) -> Samples:
+    """Describe `count` pseudo-defects. Only Conditional CutPaste uses `t1` and `t2`."""
     return (
         plain(images, count, seed) if kind == "plain" else conditional(images, count, seed, t1, t2)
     )

@@ -11,12 +11,12 @@ MAX_CLUSTERS: Final = 300
 # The share of points that define what is normal. The rest may all be anomalies.
 CORE_SHARE: Final = 0.7
 OUTLIER_THRESHOLD: Final = 4.5
-# With fewer distinct points, a median and its spread say too little to accuse one.
+# With fewer distinct points, a median and its spread are too uncertain to flag an outlier.
 MIN_TO_JUDGE: Final = 8
 
 # A copy differs from its original by up to this share of the picture's detail.
 COPY_SHARE_OF_DETAIL: Final = 0.06
-# How far past the midpoint towards another class a wrong label lies, where its centre is at 1.
+# A mislabelled image lies at least this share of the way from the midpoint to the other class.
 LABEL_CROSSING: Final = 0.2
 # Classes that look alike overlap. A margin must also stand out among those of its own class.
 LABEL_DEVIATIONS: Final = 2.5
@@ -24,7 +24,7 @@ LABEL_DEVIATIONS: Final = 2.5
 LABEL_DEVIATIONS_THERE: Final = 4.0
 
 DRIFT_FALSE_ALARM_RATE: Final = 0.05
-# Of a picture's quality.
+# The measures of image quality.
 MEASURES: Final = ("contrast", "light", "shade", "sharpness")
 
 CutPasteKind = Literal["conditional", "plain"]

@@ -21,6 +21,8 @@ _LINEAR_BELOW = 0.05
 
 @dataclass(frozen=True)
 class DeviationScale:
+    """Converts similarities to robust deviations from the median of a fitted sample."""
+
     median: float
     spread: float
 
@@ -35,14 +37,14 @@ class DeviationScale:
 
 
 def signed_roots(features: NDArray[np.floating], dtype: type[F]) -> NDArray[F]:
-    """The square root keeps a few strong activations from deciding a distance."""
+    """Signed square roots, which keep a few strong activations from deciding a distance."""
     roots: NDArray[F] = np.abs(features, dtype=dtype)
     np.copysign(np.sqrt(roots, out=roots), features, out=roots)
     return roots
 
 
 def directions(features: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Unit vectors whose products are similarities."""
+    """Turn features into unit vectors, whose dot products are the similarities of the images."""
     points = signed_roots(features, np.float32)
     points -= points.mean(axis=1, keepdims=True)
     return np.asarray(points / np.linalg.norm(points, axis=1, keepdims=True).clip(1e-12))
@@ -51,7 +53,7 @@ def directions(features: NDArray[np.float32]) -> NDArray[np.float32]:
 def _remoteness(similarity: NDArray[np.float64]) -> NDArray[np.float64]:
     """Minus the logarithm of a cosine, continued as a straight line near zero and below.
 
-    Cosines bunch up for strangers, just past the oddest normal points. The logarithm spreads them.
+    Outliers' cosines bunch up just below those of unusual normal points. The logarithm parts them.
     """
     clipped = np.maximum(similarity, _LINEAR_BELOW)
     return np.asarray(-np.log(clipped) + (clipped - similarity) / _LINEAR_BELOW)

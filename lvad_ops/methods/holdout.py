@@ -1,4 +1,4 @@
-"""Which good images train a model, which set its threshold, and which judge it."""
+"""Which good images train a model, which set its threshold, and which evaluate it."""
 
 from __future__ import annotations
 
@@ -20,8 +20,8 @@ _MOST_GUARDED_FIRST = ("validation", "gate", "calibration", "train")
 
 
 def role_by_hash(content_id: str) -> Role:
-    """Depends on the content alone, so an image keeps its role as the data set grows."""
-    # The digest's end, because its start orders the images and decides who is sampled.
+    """An image's role. It depends only on the content, so it stays as the data set grows."""
+    # This uses the digest's end, because its start orders the images and decides who is sampled.
     position = int(content_id[-8:], 16) / 16**8
     if position < CALIBRATION_SHARE:
         return "calibration"

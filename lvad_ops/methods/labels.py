@@ -28,8 +28,8 @@ Classes = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
-class LabelVerdicts:
-    """Each of shape (n,)."""
+class LabelAssessment:
+    """How well each of n images fits its label. Every array has the shape (n,)."""
 
     # Positive where the image is nearer to the class `other` than to its own.
     margin: Floats
@@ -50,7 +50,7 @@ class LabelModel:
         min_deviations: float = defaults.LABEL_DEVIATIONS,
         max_deviations_there: float = defaults.LABEL_DEVIATIONS_THERE,
     ) -> None:
-        """From two or more classes, each with the features of at least two images."""
+        """Fit on the features of two or more classes, each with at least two images."""
         self._min_crossing, self._max_deviations_there = min_crossing, max_deviations_there
         classes = [directions(vectors) for vectors in features]
         self._sizes = np.array([len(members) for members in classes])
@@ -63,13 +63,13 @@ class LabelModel:
         for own, (members, points) in enumerate(zip(classes, whitened, strict=True)):
             median, spread = median_and_spread(self._margins(points, own, len(points))[0])
             spread *= 1 + SMALL_CLASS_ALLOWANCE / len(points)
-            # Where the features cannot tell most of a class from the others, they accuse nobody.
+            # Where the features cannot tell most of a class from the others, no label is flagged.
             self._high_margins.append(median + min_deviations * spread if median < 0 else np.inf)
             to_the_rest = (members @ self._means[own] * len(members) - 1) / (len(members) - 1)
             self._scales.append(DeviationScale.fit(to_the_rest))
 
-    def judge(self, vectors: Floats, own: int, fitted: int) -> LabelVerdicts:
-        """For images of the class `own`. The model has seen the first `fitted` of them."""
+    def judge(self, vectors: Floats, own: int, fitted: int) -> LabelAssessment:
+        """Assess images labelled with the class `own`. The first `fitted` were used in fitting."""
         members = directions(vectors)
         margin, other = self._margins(self._whiten(members), own, fitted)
         apart = np.square(self._centres[own] - self._centres[other]).sum(axis=1)
@@ -77,7 +77,7 @@ class LabelModel:
         for row in np.flatnonzero(wrong):
             there = self._scales[other[row]].deviations(members[row] @ self._means[other[row]])
             wrong[row] = there < self._max_deviations_there
-        return LabelVerdicts(margin, other, wrong)
+        return LabelAssessment(margin, other, wrong)
 
     def _fit_axes(self, classes: list[Floats]) -> None:
         self._origin = self._means.mean(axis=0)
@@ -98,7 +98,7 @@ class LabelModel:
         """Squared distance to the own centre less that to the nearest other, and that class."""
         squared = 1 + np.square(self._centres).sum(axis=1) - 2 * points @ self._centres.T
         to_own = squared[:, own].copy()
-        # No image vouches for itself: leaving it out of a mean of n puts that n / (n - 1) as far.
+        # An image is left out of its own centre, which moves a mean of n to n / (n - 1) as far.
         to_own[:fitted] *= (self._sizes[own] / (self._sizes[own] - 1)) ** 2
         squared[:, own] = np.inf
         return to_own - squared.min(axis=1), squared.argmin(axis=1)

@@ -1,4 +1,4 @@
-"""The images that a reviewer should see beside an odd one."""
+"""Finds the most similar images, which a reviewer sees beside a flagged one."""
 
 from __future__ import annotations
 
@@ -9,14 +9,15 @@ from lvad_ops.methods.deviation import directions
 
 
 class Lookalikes:
+    """An exact nearest-neighbour search among `features`, which `positions` identify."""
+
     def __init__(self, features: NDArray[np.float32], positions: NDArray[np.int64]) -> None:
-        """Searches among these, which `positions` names."""
         self._points, self._positions = directions(features), positions
 
     def nearest(
         self, features: NDArray[np.float32], positions: NDArray[np.int64], count: int
     ) -> list[list[int]]:
-        """The positions of up to `count` others for each, nearest first."""
+        """For each image, the positions of up to `count` other images, nearest first."""
         distances = -directions(features) @ self._points.T
         if len(self._positions) > count + 1:
             near = np.argpartition(distances, count, axis=1)[:, : count + 1]

@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 from lvad_ops.methods.defaults import CORE_SHARE
 from lvad_ops.methods.shells import Floats
 
-# Wide enough that a group of strangers cannot fill it, narrow enough for several kinds of normal.
+# The neighbourhood is too wide for a group of outliers to fill, yet allows several kinds of normal.
 NEIGHBOURHOOD_SHARE = 0.25
 MIN_NEIGHBOURS = 8
 # A larger core is kept as cluster means, which bounds a model's size and the cost of scoring.
@@ -22,10 +22,10 @@ _SAME_POINT = 1 - 1e-6
 
 
 def votes(points: Floats, cluster_of: NDArray[np.integer]) -> NDArray[np.float64]:
-    """How much of the data holds each unit vector to be near, from 0 to 1.
+    """The clusters' weighted vote on how near each unit vector is, from 0 to 1.
 
-    As in LVAD, each cluster turns distance into a rank of its own, and weighs as many as its
-    members. So a group of strangers gains nothing from being tighter than the normal points.
+    As in LVAD, each cluster turns distance into a rank of its own, and its weight is its number of
+    members. So a group of outliers gains nothing from being tighter than the normal points.
     """
     means, sizes = _group_means(points, cluster_of)
     ranks = (rankdata(-means @ points.T, axis=1) - 1) / len(points)
@@ -47,7 +47,7 @@ class Neighbourhood:
         return cls(*_group_means(points[core], group_of))
 
     def similarity(self, points: Floats) -> NDArray[np.float64]:
-        """Each unit vector's mean cosine to its nearest core points. Its equal is left out."""
+        """Each unit vector's mean cosine to its nearest core points. An equal point is left out."""
         cosines = points.astype(np.float64) @ self.means.T.astype(np.float64)
         nearest = np.argsort(-cosines, axis=1)
         cosines, sizes = np.take_along_axis(cosines, nearest, axis=1), self.sizes[nearest]

@@ -1,4 +1,4 @@
-"""A memory of good patches, searched for each query's nearest."""
+"""A memory of good patches, searched for each query's nearest neighbour."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 COMPONENTS = 96
 PATCHES_PER_CELL = 400
-# The cells nearest to a query that are searched.
+# A query searches this many of its nearest cells.
 PROBES = 4
 
 _FIT_SAMPLE = 20_000
@@ -16,8 +16,9 @@ _QUERIES_AT_ONCE = 8192
 
 
 class PatchMemory:
-    """An inverted file over principal components. Unlike a general index, it can leave out the
-    query's own image, and it saves as a few tensors.
+    """An approximate nearest-neighbour index: an inverted file over principal components.
+
+    Unlike a general index, it can leave out the query's own image, and it saves as a few tensors.
     """
 
     def __init__(self, state: dict[str, Tensor]) -> None:
@@ -29,7 +30,7 @@ class PatchMemory:
 
     @classmethod
     def build(cls, patches: Tensor, owners: Tensor, generator: torch.Generator) -> PatchMemory:
-        """From half-precision `patches` (n, width), and the image that each came from."""
+        """Index half-precision `patches` of shape (n, width). `owners` holds the image of each."""
         sample = patches[torch.randperm(len(patches), generator=generator)[:_FIT_SAMPLE]].float()
         mean = sample.mean(dim=0)
         sample -= mean
@@ -81,7 +82,7 @@ class PatchMemory:
         return queries - self._patches[found.view(-1, probes).gather(1, best)[:, 0]]
 
     def project(self, patches: Tensor) -> Tensor:
-        """Principal components, the leading ones last."""
+        """The principal components of `patches`, with the leading ones last."""
         return (patches - self.state["mean"]) @ self.state["axes"]
 
 

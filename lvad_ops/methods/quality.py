@@ -1,4 +1,4 @@
-"""Dark, bright, blurry and blank pictures, judged against others of their kind."""
+"""Finds dark, bright, blurry and blank images, by comparison with others of their kind."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from PIL import Image
 
 from lvad_ops.methods.robust import median_and_spread
 
-# Measured at about the size that a backbone sees, so that a large photo is no softer than a small.
+# Images are measured at about a backbone's input size, so that a large photo is not called blurry.
 SIDE = 224
 # Varied photos must fall further below their median than those of a production line.
 DEVIATIONS = 8
@@ -23,7 +23,7 @@ _ROUNDING = 2
 
 @dataclass(frozen=True)
 class Fault:
-    """A picture has it if its `measure` is under a share of the median, between these two."""
+    """A quality issue: an image's `measure` is under a share of the median, within these bounds."""
 
     measure: str
     least_share: float
@@ -32,13 +32,13 @@ class Fault:
     ceiling: float = math.inf
 
     def limit(self, values: NDArray[np.floating]) -> float:
-        """Zero, which no picture is under, where most have none of the measure."""
+        """The value under which an image has the fault. It is zero if most `values` are zero."""
         spread = median_and_spread(np.log(values + 1e-3))[1]
         share = np.clip(np.exp(-DEVIATIONS * spread), self.least_share, self.most_share)
         return min(float(share * np.median(values)), self.ceiling)
 
 
-# A picture gets only the first that applies: a blank one has no light or sharpness to speak of.
+# An image gets only the first fault that applies, as a blank one is also dark or blurry.
 FAULTS = {
     "blank": Fault("contrast", 0.04, 0.04),
     "dark": Fault("light", 0.4, 0.7),
@@ -49,7 +49,7 @@ FAULTS = {
 
 
 def measure(image: Image.Image) -> dict[str, float]:
-    """None of these is negative, and each falls as its fault grows."""
+    """An image's quality measures. None is negative, and each falls as its fault grows."""
     grey = image.convert("L")
     grey.thumbnail((SIDE, SIDE), Image.Resampling.BILINEAR)
     levels = np.cumsum(grey.histogram())
@@ -57,12 +57,12 @@ def measure(image: Image.Image) -> dict[str, float]:
     pixels = np.asarray(grey, np.float32)
     mean = float(pixels.mean())
     return {
-        # Of block means, so that the noise of a covered lens does not count.
+        # This is the range of block means, so that the noise of a covered lens does not count.
         "contrast": float(np.ptp(np.asarray(grey.reduce(-(-max(grey.size) // 16))))),
         # The extremes tell a night scene or a part on white from a wrong exposure.
         "light": float(mean * highlights) ** 0.5,
         "shade": float((255 - mean) * (255 - shadows)) ** 0.5,
-        # The worse direction, as motion blurs only one.
+        # The worse direction counts, as motion blurs only one.
         "sharpness": min(_sharpness(pixels), _sharpness(pixels.T)),
     }
 

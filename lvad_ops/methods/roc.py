@@ -14,6 +14,8 @@ _SIGNIFICANCE = 0.05
 
 @dataclass(frozen=True)
 class Scores:
+    """A detector's scores on good images and on defective ones."""
+
     good: NDArray[np.float64]
     defects: NDArray[np.float64]
 
@@ -32,7 +34,7 @@ class Scores:
         return int((self.good > threshold).sum())
 
     def recall(self, threshold: float, max_false_alarms: int | None = None) -> float:
-        """If the threshold gives more than `max_false_alarms`, it is raised until it does not."""
+        """The share of defects flagged, at a threshold raised to keep within `max_false_alarms`."""
         if max_false_alarms is not None and max_false_alarms < len(self.good):
             threshold = max(threshold, float(np.sort(self.good)[-1 - max_false_alarms]))
         return float((self.defects > threshold).mean())

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 EPSILON = 1e-9
 MAX_ODDS = 100.0
 SHELL_DEVIATIONS = 3.0
-# A cluster this small gets no weight, so that a few anomalies cannot vouch for themselves.
+# A cluster this small gets no weight, so that a few anomalies cannot make themselves look normal.
 SMALL_CLUSTER = 10
 
 Floats = NDArray[np.floating]

@@ -14,7 +14,7 @@ Grey = NDArray[np.float32]
 
 
 def ssim(first: Grey, second: Grey) -> NDArray[np.float64]:
-    """Over the last two axes; the others broadcast."""
+    """The mean SSIM of two images over the last two axes. The other axes broadcast."""
     return np.asarray(_ssim_map(first, second).mean(axis=(-2, -1), dtype=np.float64))
 
 
@@ -32,7 +32,7 @@ def ssim_after_paste(image: Grey, patch: Grey, top: int, left: int) -> float:
 
 
 def _ssim_map(x: Grey, y: Grey) -> Grey:
-    """For each window that lies wholly inside."""
+    """The SSIM of each window that lies wholly inside the images."""
     mean_x, mean_y = _window_means(x), _window_means(y)
     squares = mean_x**2 + mean_y**2
     variances = _SAMPLE_COVARIANCE * (_window_means(x * x + y * y) - squares)

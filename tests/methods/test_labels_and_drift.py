@@ -14,15 +14,15 @@ def features(kind, count, seed=0):
     return np.square((CENTRES[kind] + noise).clip(0)).astype(np.float32)
 
 
-def test_a_misfiled_image_gets_its_true_class_and_a_stranger_gets_none():
+def test_a_misfiled_image_gets_its_true_class_and_an_outlier_gets_none():
     first = np.concatenate([features(0, 60), features(2, 3, seed=1), features(5, 3)])
     model = LabelModel([first, features(1, 60), features(2, 60)])
 
-    verdicts = model.judge(first, own=0, fitted=len(first))
+    assessment = model.judge(first, own=0, fitted=len(first))
 
-    assert np.flatnonzero(verdicts.wrong).tolist() == [60, 61, 62]
-    assert verdicts.other[60:63].tolist() == [2, 2, 2]
-    assert sorted(verdicts.margin.argsort()[-3:]) == [60, 61, 62]
+    assert np.flatnonzero(assessment.wrong).tolist() == [60, 61, 62]
+    assert assessment.other[60:63].tolist() == [2, 2, 2]
+    assert sorted(assessment.margin.argsort()[-3:]) == [60, 61, 62]
 
 
 def test_classes_that_cannot_be_told_apart_raise_no_flood():
@@ -37,10 +37,10 @@ def test_classes_that_cannot_be_told_apart_raise_no_flood():
 def test_equal_images_have_finite_margins_and_right_labels():
     same = np.ones((10, 16), np.float32)
 
-    verdicts = LabelModel([same, same]).judge(same, 0, 10)
+    assessment = LabelModel([same, same]).judge(same, 0, 10)
 
-    assert np.isfinite(verdicts.margin).all()
-    assert not verdicts.wrong.any()
+    assert np.isfinite(assessment.margin).all()
+    assert not assessment.wrong.any()
 
 
 def compare(known, new):
@@ -57,7 +57,7 @@ def test_without_drift_the_test_keeps_its_false_alarm_rate(known, new):
     assert 0.01 < (p_values < 0.05).mean() < 0.08
 
 
-def test_the_effect_is_the_share_of_strangers_and_they_show_it():
+def test_the_effect_is_the_share_of_outliers_and_they_show_it():
     known, new = features(0, 300), np.concatenate([features(0, 160, 1), features(1, 40)])
 
     shift = compare(known, new)
@@ -67,7 +67,7 @@ def test_the_effect_is_the_share_of_strangers_and_they_show_it():
     assert set(drift.KnownImages(known).novelty(new).argsort()[-40:]) == set(range(160, 200))
 
 
-def test_strangers_among_the_known_images_do_not_hide_a_batch():
+def test_outliers_among_the_known_images_do_not_hide_a_batch():
     known = np.concatenate([features(0, 85), *(features(kind, 3) for kind in range(1, 6))])
 
     shift = compare(known, features(7, 50))

@@ -25,7 +25,7 @@ def blob(count, centre_seed, spread=0.5, width=64, seed=0):
     )
 
 
-def strangers(count):
+def outliers(count):
     return np.random.default_rng(99).normal(size=(count, 64))
 
 
@@ -66,7 +66,7 @@ def test_shells_equal_the_literal_formulas_for_any_clustering(seed):
 def test_the_papers_method_equals_the_literal_formulas(normalization):
     sizes = [30, 22, 8]
     fitted = 3 + np.concatenate([blob(size, j, spread=0.2) for j, size in enumerate(sizes)])
-    queries = np.concatenate([fitted, 3 + blob(3, 0, seed=1), strangers(3)])
+    queries = np.concatenate([fitted, 3 + blob(3, 0, seed=1), outliers(3)])
 
     def normalised(x):
         centred = x - (x.mean() if normalization == "instance" else fitted.mean())
@@ -98,7 +98,7 @@ def test_each_cluster_votes_by_rank_with_the_weight_of_its_members():
     assert_allclose(votes(points, np.array([0, 0, 0, 1, 2])), expected)
 
 
-def test_a_tight_group_of_strangers_does_not_become_the_norm():
+def test_a_tight_group_of_outliers_does_not_become_the_norm():
     data = np.concatenate([blob(400, 0, spread=1.0), blob(100, 1, spread=0.2)])
 
     assert roc_auc_score(np.arange(500) >= 400, LVAD().fit(data).anomaly_score(data)) > 0.99
@@ -111,8 +111,8 @@ def test_scikit_learn_estimator_checks(estimator, check):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("count", [8, 15, 40, 60, 400])
-def test_a_stranger_ranks_last_and_is_the_only_one_flagged(method, count):
-    data = np.concatenate([blob(count, 0, spread=0.3), strangers(1)])
+def test_an_outlier_ranks_last_and_is_the_only_one_flagged(method, count):
+    data = np.concatenate([blob(count, 0, spread=0.3), outliers(1)])
     model = LVAD(method=method).fit(data)
 
     assert np.argmin(model.score_samples(data)) == count
@@ -122,19 +122,19 @@ def test_a_stranger_ranks_last_and_is_the_only_one_flagged(method, count):
 
 def test_the_threshold_is_no_fixed_share():
     for count in (0, 5, 40):
-        data = np.concatenate([blob(300, 0, spread=0.3), strangers(count)])
+        data = np.concatenate([blob(300, 0, spread=0.3), outliers(count)])
         assert (LVAD().fit_predict(data) == -1).sum() == count
 
 
-def test_a_model_of_clean_data_flags_new_strangers():
+def test_a_model_of_clean_data_flags_new_outliers():
     model = LVAD().fit(blob(400, 0, spread=0.3))
 
     assert (model.predict(blob(50, 0, spread=0.3, seed=1)) == 1).all()
-    assert (model.predict(strangers(50)) == -1).all()
+    assert (model.predict(outliers(50)) == -1).all()
 
 
 def test_several_kinds_of_normal_are_all_normal():
-    data = np.concatenate([*(blob(150, kind) for kind in range(3)), strangers(10)])
+    data = np.concatenate([*(blob(150, kind) for kind in range(3)), outliers(10)])
     model = LVAD().fit(data)
 
     assert roc_auc_score(np.arange(460) >= 450, model.anomaly_score(data)) > 0.99
@@ -142,7 +142,7 @@ def test_several_kinds_of_normal_are_all_normal():
 
 
 def test_a_set_too_small_is_ranked_and_says_so():
-    data = np.concatenate([blob(4, 0), strangers(1)])
+    data = np.concatenate([blob(4, 0), outliers(1)])
     with pytest.warns(TooFewSamplesWarning, match="5 distinct samples are too few"):
         model = LVAD().fit(data)
 
@@ -189,7 +189,7 @@ def test_a_saved_model_keeps_its_method_and_parameters(tmp_path):
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("level", [0, 0.1, 254.1, 255])
 def test_a_blank_row_is_an_outlier_even_among_varied_ones(method, level):
-    varied = np.vstack([blob(400, 0, spread=1.0), strangers(8)])
+    varied = np.vstack([blob(400, 0, spread=1.0), outliers(8)])
     model = LVAD(method=method, n_clusters=10).fit(varied)
 
     assert model.predict(np.full((1, 64), level)) == -1

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
-    """A repeated attempt keeps the parts that an earlier one finished."""
+    """Embed a shard's images. A retry keeps the cache parts that an earlier attempt finished."""
     features = FeatureCache(store, plan.cache_key)
     backbone = cache(partial(load_backbone, features, plan))
     activity = "Embedding images" + (f" ({shard + 1} of {plan.shards})" if plan.shards > 1 else "")
@@ -45,7 +45,7 @@ def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
 
 
 def load_backbone(features: FeatureCache, plan: Plan) -> Backbone:
-    """The backbone at the cache's precision, so that unlike workers still agree."""
+    """Load the backbone at the cache's precision, so that workers with different CPUs agree."""
     Progress(f"Loading {plan.settings.backbone}")
     # Importing torch takes seconds, which a shard with nothing new to embed is spared.
     from lvad_ops.backbones.backbone import Backbone
@@ -65,7 +65,7 @@ def load_backbone(features: FeatureCache, plan: Plan) -> Backbone:
 def _embed(
     work: list[Row], source: Folder, backbone: Backbone, progress: Progress
 ) -> Iterator[Row]:
-    """While some threads read and decode, others run the backbone."""
+    """Yield a cache row for each image. Some threads decode while others run the backbone."""
     pictures = decoded(work, source, backbone.side, backbone.prepare, measured=True)
     for row, vector in backbone.embed(pictures):
         if vector is not None and not np.isfinite(vector).all():

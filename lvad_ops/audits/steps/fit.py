@@ -30,6 +30,7 @@ _SHAPING = {"method", "n_clusters", "normalization", "max_fit_images"}
 
 
 def fit(store: Store, extractions: Sequence[Extraction], settings: AuditSettings) -> Fit:
+    """Group the copies among the embedded images, and fit or reuse a model for each class."""
     plan = _finished_plan(store, extractions)
     scan = store.step(plan.scan, Scan)
     features = FeatureCache(store, plan.cache_key)
@@ -71,7 +72,7 @@ def _finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
 def _group_copies(
     db: Workspace, files: Relation, images: Relation, features: FeatureCache, max_difference: float
 ) -> Relation:
-    """`images` with the column `copy_group`. Copies must not vouch for each other in a model."""
+    """Add the column `copy_group` to `images`, so that a model counts each group once."""
     Progress("Grouping copies")
     by_size = db.table(
         """
@@ -106,7 +107,7 @@ def _fit_classes(
     settings: AuditSettings,
     shaping: str,
 ) -> list[ClassModel]:
-    """A class whose sample is as it was keeps its model."""
+    """Fit a model for each class. A class whose sample is unchanged keeps its last model."""
     classes = sample.classes
     digests = db.rows(
         "SELECT label, sha256($shaping || string_agg(image_id ORDER BY position)) AS inputs "
@@ -119,7 +120,7 @@ def _fit_classes(
     models = {
         model.label: model
         for model in (last.classes if last else [])
-        if model.inputs == inputs.get(model.label) and _is_whole(store, model.model)
+        if model.inputs == inputs.get(model.label) and _is_intact(store, model.model)
     }
     changed = [group for group in classes if group.label not in models]
     needed = db.table(
@@ -131,7 +132,7 @@ def _fit_classes(
     with FeatureCache(store, plan.cache_key).gather(db, needed) as vectors:
         for group in changed:
             model = _fit_class(vectors.read(group.start, group.count), settings)
-            models[group.label] = _keep(store, group.label, inputs[group.label], model)
+            models[group.label] = _save_model(store, group.label, inputs[group.label], model)
             progress.advance()
     return [models[group.label] for group in classes]
 
@@ -141,7 +142,7 @@ def _fit_class(vectors: NDArray[np.float32], settings: AuditSettings) -> lvad.LV
         method=settings.method, n_clusters=settings.n_clusters, normalization=settings.normalization
     )
     with warnings.catch_warnings():
-        # The summary and the results say so instead.
+        # The summary and the results report a class that is too small.
         warnings.simplefilter("ignore", lvad.TooFewSamplesWarning)
         return model.fit(vectors)
 
@@ -150,13 +151,13 @@ def _path_for(data: bytes) -> str:
     return f"{MODEL_CACHE}/{hashlib.sha256(data).hexdigest()}.safetensors"
 
 
-def _is_whole(store: Store, path: str) -> bool:
+def _is_intact(store: Store, path: str) -> bool:
     with suppress(FileNotFoundError):
         return _path_for(store.folder.read(path)) == path
     return False
 
 
-def _keep(store: Store, label: str | None, inputs: str, model: lvad.LVAD) -> ClassModel:
+def _save_model(store: Store, label: str | None, inputs: str, model: lvad.LVAD) -> ClassModel:
     data = model.to_bytes()
     store.folder.write(path := _path_for(data), data)
     return ClassModel(

@@ -1,4 +1,4 @@
-"""Finds the images that have no cached features, and deals them into shards. Needs no torch."""
+"""Finds the images that have no cached features, and divides them into shards."""
 
 from __future__ import annotations
 
@@ -14,12 +14,16 @@ from lvad_ops.settings import FeatureSettings
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Workspace, to_batches, write_batches
 
-# Airflow refuses to map over more than 1,024 items. Past this, shards grow instead.
+# Airflow refuses to map over more than 1,024 items. Beyond this many, each shard grows instead.
 MAX_SHARDS = 1000
 
 
 def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = MAX_SHARDS) -> Plan:
-    """There is always a shard, if only an empty one: an empty map would skip the later tasks."""
+    """Write the list of images that each shard must embed.
+
+    There is always at least one shard, even if it is empty, because Airflow skips the tasks that
+    follow an empty map.
+    """
     key = cache_key(settings) if scan.has_pixels else settings.backbone
     with Workspace() as db:
         files = db.read(store.folder, scan.files, FILES)

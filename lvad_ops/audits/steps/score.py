@@ -31,11 +31,13 @@ _SCORED = pa.schema(
         "nearest": pa.list_(pa.int64()),
     }
 )
-# Neighbours are sought among this many of a class. Some are spare, as other checks may flag them.
+# Neighbours are sought among this many images of a class. More are kept than a report shows,
+# because other checks may flag some of them.
 _NEIGHBOUR_SAMPLE, _NEIGHBOUR_COUNT = 1000, 6
 
 
 def score(store: Store, fit: Fit, settings: AuditSettings) -> Scores:
+    """Flag the images that score above the threshold, and find their nearest normal images."""
     scan = store.step(fit.scan, Scan)
     with Workspace() as db:
         images = db.read(store.folder, fit.index, AUDIT_INDEX)
