@@ -1,15 +1,15 @@
-"""Turns pictures into feature vectors, as fast as the machine allows."""
+"""Turns images into feature vectors, as fast as the machine allows."""
 
 from __future__ import annotations
 
 import copy
+import hashlib
 import logging
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from typing import TypeVar
 
 import numpy as np
-import timm
 import torch
 from numpy.typing import NDArray
 from PIL import Image
@@ -17,9 +17,9 @@ from torch import nn
 
 from lvad_ops.backbones.fusion import fuse
 from lvad_ops.backbones.hardware import best_device, has_bfloat16, has_onednn, torch_threads
-from lvad_ops.backbones.inference import BATCH_SIZE, Input, in_batches
+from lvad_ops.backbones.inference import BATCH_SIZE, Input, in_batches, preprocessing
 from lvad_ops.backbones.quantization import quantize
-from lvad_ops.backbones.weights import load_model, weights_digest
+from lvad_ops.backbones.resnet import load_cached_resnet
 from lvad_ops.errors import InputError
 from lvad_ops.images.frames import Pixels
 from lvad_ops.settings import FeatureSettings, Precision
@@ -29,11 +29,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 Vectors = NDArray[np.float32]
 
-# The least cosine between the tuned path's features and the plain model's.
+# The lowest accepted cosine between the optimised model's features and the plain model's.
 MIN_AGREEMENT = {"float32": 0.999, "bfloat16": 0.999, "int8": 0.98}
 # Published weights whose AUROC is measured to hold in int8, so that "auto" may choose it.
 INT8_BACKBONES = ("resnet50.tv_in1k", "resnet18.tv_in1k")
-# Public-domain photos that ship with scikit-image. They set int8's ranges.
+# Public-domain photos that ship with scikit-image. They calibrate int8's activation ranges.
 _EXAMPLES = (
     *("astronaut.png", "brick.png", "camera.png", "chelsea.png"),
     *("coffee.png", "coins.png", "rocket.jpg", "text.png"),
@@ -45,9 +45,9 @@ class Backbone:
     """A pretrained model with the preprocessing that its weights expect, on whole frames."""
 
     def __init__(self, settings: FeatureSettings) -> None:
-        model = load_model(settings.backbone, settings.weights)
+        model = _load(settings)
         self.weights_digest = weights_digest(model)
-        config = timm.data.resolve_model_data_config(model)
+        config = preprocessing(model)
         self.side: int = settings.image_size or config["input_size"][-1]
         self._resample = Image.Resampling[config["interpolation"].upper()]
         if self.side != config["input_size"][-1] and hasattr(model, "set_input_size"):
@@ -59,11 +59,11 @@ class Backbone:
         self._tune(model, settings)
 
     def prepare(self, image: Image.Image) -> Pixels:
-        """The model's input, of shape (side, side, 3). Nothing is cropped."""
+        """Resize an image to the model's input, of shape (side, side, 3), without cropping."""
         return np.asarray(image.resize((self.side, self.side), self._resample))
 
     def embed(self, items: Iterable[tuple[T, Pixels | None]]) -> Iterator[tuple[T, Vectors | None]]:
-        """Swap each item's prepared pixels for its vector, in order. None stays None."""
+        """Yield each item with the vector of its prepared pixels, or None if it has none."""
 
         def embed_batch(batch: list[tuple[T, Pixels | None]]) -> list[tuple[T, Vectors | None]]:
             present = [pixels for _, pixels in batch if pixels is not None]
@@ -113,7 +113,7 @@ class Backbone:
         self._model = model.to(getattr(torch, self.precision))
 
     def _precisions(self, settings: FeatureSettings) -> list[Precision]:
-        """Those to try, fastest first."""
+        """The precisions to try on this device, fastest first."""
         native: dict[Precision, bool] = {
             "int8": has_onednn(self._device),
             "bfloat16": has_bfloat16(self._device),
@@ -132,3 +132,21 @@ class Backbone:
         folder = files("skimage") / "data"
         photos = (Image.open(str(folder / name)).convert("RGB") for name in _EXAMPLES)
         return quantize(model, self._input(np.stack([self.prepare(photo) for photo in photos])))
+
+
+def _load(settings: FeatureSettings) -> nn.Module:
+    if settings.weights is None and (resnet := load_cached_resnet(settings.backbone)):
+        return resnet
+    # This imports timm, which takes seconds.
+    from lvad_ops.backbones.weights import load_model
+
+    return load_model(settings.backbone, settings.weights)
+
+
+def weights_digest(model: nn.Module) -> str:
+    """A SHA-256 of the names and values of a model's tensors."""
+    digest = hashlib.sha256()
+    for name, tensor in model.state_dict().items():
+        digest.update(name.encode())
+        digest.update(tensor.contiguous().numpy())
+    return digest.hexdigest()

@@ -1,15 +1,15 @@
-"""What every model that runs on pictures shares: its input, and how batches use the machine."""
+"""Input normalisation and batching, shared by every model that runs on images."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import timm
 import torch
 from more_itertools import chunked
 from torch import Tensor, nn
 
+from lvad_ops.backbones import resnet
 from lvad_ops.backbones.hardware import best_device, torch_threads
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
@@ -21,15 +21,25 @@ R = TypeVar("R")
 BATCH_SIZE = 8
 
 
+def preprocessing(backbone: nn.Module) -> dict[str, Any]:
+    """The `input_size`, `interpolation`, `mean` and `std` that a backbone's weights expect."""
+    if isinstance(backbone, resnet.ResNet):
+        return resnet.PREPROCESSING
+    # Importing timm takes seconds, and the default backbones do without it.
+    import timm
+
+    return dict(timm.data.resolve_model_data_config(backbone))
+
+
 class Input(nn.Module):
-    """Turns frames into what a backbone's weights expect."""
+    """Normalises uint8 frames of shape (n, height, width, 3) as a backbone's weights expect."""
 
     mean: Tensor
     std: Tensor
 
     def __init__(self, backbone: nn.Module) -> None:
         super().__init__()
-        config = timm.data.resolve_model_data_config(backbone)
+        config = preprocessing(backbone)
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(config[name]).view(-1, 1, 1))
 
@@ -41,8 +51,8 @@ class Input(nn.Module):
 def in_batches(
     function: Callable[[list[T]], R], items: Iterable[T], size: int = BATCH_SIZE
 ) -> Iterator[R]:
-    """In order, without gradients."""
-    # On a processor, a batch for each core beats all cores on one batch: nothing waits.
+    """Apply `function` to batches of `items` without gradients, and yield the results in order."""
+    # On a CPU, one batch for each core is faster than all cores on one batch, as none waits.
     threads = usable_cores() if best_device().type == "cpu" else 1
     with torch_threads(1):
         yield from threaded_map(torch.no_grad()(function), chunked(items, size), threads=threads)
