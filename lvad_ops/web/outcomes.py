@@ -27,7 +27,7 @@ State = Literal[
     "warning",
     "promoted",
     "not live",
-    "refused",
+    "gate failed",
     "failed",
     "skipped",
     "unfinished",
@@ -39,7 +39,7 @@ State = Literal[
 class RunOutcome:
     run: Run
     state: State
-    # Why it was refused, failed or was skipped.
+    # Why its gate failed, or why the run failed or was skipped.
     reasons: list[str]
     report: Report | None = None
     results: Checks | Inspection | None = None
@@ -48,7 +48,7 @@ class RunOutcome:
 
     @property
     def needs_attention(self) -> bool:
-        return self.state in ("refused", "failed", "stalled", "warning")
+        return self.state in ("gate failed", "failed", "stalled", "warning")
 
 
 def outcome_of(store: Store, run: Run) -> RunOutcome:
@@ -56,7 +56,7 @@ def outcome_of(store: Store, run: Run) -> RunOutcome:
         evaluation = store.latest(run.location, Evaluation)
         if evaluation is None:
             return RunOutcome(run, *_stopped(store, run))
-        state: State = "not live" if evaluation.accepted else "refused"
+        state: State = "not live" if evaluation.accepted else "gate failed"
         state = "promoted" if store.latest(run.location, Promotion) else state
         return RunOutcome(run, state, evaluation.breaches, evaluation=evaluation)
 
@@ -73,7 +73,7 @@ def outcome_of(store: Store, run: Run) -> RunOutcome:
         return RunOutcome(run, *_stopped(store, run), report, results)
     if verdict.accepted and isinstance(results, Inspection) and results.warnings:
         return RunOutcome(run, "warning", results.warnings, report, results, verdict)
-    state = "passed" if verdict.accepted else "refused"
+    state = "passed" if verdict.accepted else "gate failed"
     return RunOutcome(run, state, verdict.breaches, report, results, verdict)
 
 

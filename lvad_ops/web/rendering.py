@@ -31,7 +31,7 @@ class Links:
 
     def clear_gate(self, run: Run, verdict: Verdict) -> dict[str, Any] | None:
         """The `url` and `body` of the request that makes Airflow repeat a run's gate task."""
-        if verdict.task is None:
+        if verdict.task is None or not run.origin.in_airflow:
             return None
         airflow, dag = self.root.rpartition("/")[0], quote(run.origin.dag_id, safe="")
         body = {
