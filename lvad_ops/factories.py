@@ -43,12 +43,32 @@ def audit_dag(
     heavy: Placement = ANYWHERE,
     **dag_arguments: Any,
 ) -> DAG:
-    """A DAG that audits `source`, and updates `audited_asset(name)` when the gate allows.
+    """Build a DAG that audits a data set, and updates `audited_asset(name)` if the gate passes.
 
-    :param name: identifies the data set. Defaults to one derived from `source`.
-    :param max_parallel_shards: extraction tasks at once.
-    :param heavy: where they run.
-    :param dag_arguments: passed on to `DAG`.
+    .. seealso:: `docs/airflow.md#audit_dag`
+
+    :param source: A folder or a manifest, as a path or URL. (templated)
+    :param name: The data set's name. Defaults to one derived from `source`, which must then be
+        absolute and no template.
+    :param schedule: Anything that `DAG` takes. Defaults to "@daily".
+    :param settings: The backbone, the checks and the gate's limits. Defaults to `AuditSettings()`.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param max_parallel_shards: How many `extract` tasks may run at once. Defaults to 4.
+    :param heavy: The queue, pool or executor of the `extract` tasks. By default, that of the other
+        tasks.
+    :param dag_arguments: Passed on to `DAG`. Unless they say otherwise, one run is active at a
+        time, none is caught up, and a task has two retries, a minute apart.
+    :return: The DAG `lvad_audit_<name>`.
+
+    >>> from lvad_ops import AuditSettings, audit_dag
+    >>> settings = AuditSettings(max_flagged_share=0.1)
+    >>> dag = audit_dag("/data/photos", name="photos", settings=settings)
+    >>> dag.dag_id
+    'lvad_audit_photos'
     """
     name = name_for(source, name)
     with _dag("audit", name, schedule, dag_arguments) as dag:
@@ -80,13 +100,37 @@ def retrain_dag(
     store_conn_id: str | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """A DAG that trains on the audited data set `name`, and updates `model_asset(name)`.
+    """Build a DAG that trains a defect detector, and puts it live if the gate passes.
 
-    :param validation: a folder of `good/` and defects, for the gate to compare on.
-    :param schedule: by default, after each accepted audit.
-    :param approval: whether a candidate that passes the gate also waits for a person.
-    :param heavy: where training and evaluation run.
-    :param dag_arguments: passed on to `DAG`.
+    It trains on the last accepted audit of `name`, and skips if nothing has changed. A promotion
+    updates `model_asset(name)`.
+
+    .. seealso:: `docs/airflow.md#retrain_dag-and-inspect_dag`
+
+    :param name: The name of the audited data set, which is also the model's.
+    :param validation: A folder with `good/` and other sub-folders of defects, on which the gate
+        compares models. Without it, the gate uses held-out images. (templated)
+    :param schedule: Anything that `DAG` takes. Defaults to `audited_asset(name)`.
+    :param settings: The detector, its training and the gate's limits. Defaults to
+        `RetrainSettings()`.
+    :param approval: Whether a candidate that passes the gate also waits for a person, in the task
+        `approve`. Defaults to False.
+    :param heavy: The queue, pool or executor of `train` and `evaluate`. By default, that of the
+        other tasks.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param validation_conn_id: The connection with which `validation` is read. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param dag_arguments: Passed on to `DAG`. Unless they say otherwise, one run is active at a
+        time, none is caught up, and a task has two retries, a minute apart.
+    :return: The DAG `lvad_retrain_<name>`.
+
+    >>> from lvad_ops import retrain_dag
+    >>> dag = retrain_dag("parts", approval=True)
+    >>> sorted(dag.task_ids)
+    ['approve', 'cutpaste', 'evaluate', 'promote', 'select', 'train']
     """
     schedule = audited_asset(name) if schedule is ON_EVENTS else schedule
     with _dag("retrain", check_name(name), schedule, dag_arguments) as dag:
@@ -118,12 +162,32 @@ def inspect_dag(
     store_conn_id: str | None = None,
     **dag_arguments: Any,
 ) -> DAG:
-    """A DAG that judges `source` with the live model of `name`.
+    """Build a DAG that looks for defects with the live model.
 
-    :param schedule: by default, when the files in `source` change or a model is promoted.
-    :param poll_seconds: how often the default schedule lists `source`.
-    :param heavy: where the model runs.
-    :param dag_arguments: passed on to `DAG`.
+    It skips while there is no live model, and updates `inspected_asset(name)` if the gate passes.
+
+    .. seealso:: `docs/airflow.md#retrain_dag-and-inspect_dag`
+
+    :param source: An image, or a folder or manifest of them, as a path or URL. It may be a template
+        or a relative path only if `schedule` is given. (templated)
+    :param name: The name of the model.
+    :param schedule: Anything that `DAG` takes. By default, the DAG runs when the files in `source`
+        change or a model is promoted, which needs Airflow's triggerer.
+    :param poll_seconds: How often the default schedule lists `source`. Defaults to 60.
+    :param settings: The bit depth and the gate's limits. Defaults to `InspectSettings()`.
+    :param heavy: The queue, pool or executor of `inspect`. By default, that of the other tasks.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param dag_arguments: Passed on to `DAG`. Unless they say otherwise, one run is active at a
+        time, none is caught up, and a task has two retries, a minute apart.
+    :return: The DAG `lvad_inspect_<name>`.
+
+    >>> from lvad_ops import inspect_dag
+    >>> inspect_dag("/data/incoming", name="parts", poll_seconds=10).dag_id
+    'lvad_inspect_parts'
     """
     if schedule is ON_EVENTS:
         new_files = files_asset(source, conn_id=source_conn_id, poll_seconds=poll_seconds)

@@ -19,8 +19,9 @@ from lvad_ops.storage.names import check_name, default_name
 
 ANYWHERE = Placement()
 
+# The two tasks share whatever prefix their groups give them.
 _APPROVAL_TEXT = """
-{% set facts = ti.xcom_pull(task_ids=task.upstream_task_ids | first) %}
+{% set facts = ti.xcom_pull(task_ids=task.task_id.removesuffix("approve") ~ "evaluate") %}
 | | Version | AUROC | On pseudo-defects | False alarms |
 | --- | --- | --- | --- | --- |
 {% for role, version, m in [("Candidate", facts.version, facts.candidate),
@@ -51,7 +52,42 @@ def audit_task_group(
     group_id: str = "audit",
     **group_arguments: Any,
 ) -> PipelineGroup:
-    """Add the tasks that audit `source`, and update `audited_asset(name)` if the gate passes."""
+    """Add the tasks that audit a data set to the current DAG.
+
+    If the gate passes, it updates `audited_asset(name)`. If it fails, the tasks after it do not
+    run.
+
+    .. seealso:: `docs/airflow.md#task-groups`
+
+    :param source: A folder or a manifest, as a path or URL. It may be another task's output.
+        (templated)
+    :param name: The data set's name. Defaults to one derived from `source`, which must then be
+        absolute and no template.
+    :param settings: The backbone, the checks and the gate's limits. Defaults to `AuditSettings()`.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param max_parallel_shards: How many `extract` tasks may run at once. Defaults to 4.
+    :param heavy: The queue, pool or executor of the `extract` tasks. By default, that of the other
+        tasks.
+    :param group_id: The group's id, and the prefix of its tasks' ids. Defaults to "audit". Each
+        group in a DAG needs its own.
+    :param group_arguments: Passed on to `TaskGroup`.
+    :return: The group. Its `output` has the keys of `lvad-ops audit --json`, and `step`.
+
+    >>> from airflow.sdk import DAG, task
+    >>> from lvad_ops import audit_task_group
+    >>> @task
+    ... def train(audit):
+    ...     print(audit["clean_manifest"])
+    >>> with DAG("nightly") as dag:
+    ...     audit = audit_task_group("/data/photos", name="photos")
+    ...     trained = train(audit.output)
+    >>> dag.get_task("train").upstream_task_ids
+    {'audit.gate'}
+    """
     name, where = name_for(source, name), _where(store, store_conn_id)
     reading = {**where, "source_conn_id": source_conn_id}
     # Each task gets the settings itself, so that a cleared task follows a DAG that has changed.
@@ -95,7 +131,41 @@ def retrain_task_group(
     group_id: str = "retraining",
     **group_arguments: Any,
 ) -> PipelineGroup:
-    """Add the tasks that train on the last accepted audit, and update `model_asset(name)`."""
+    """Add the tasks that train a defect detector and put it live to the current DAG.
+
+    They train on the last accepted audit of `name`, and all skip if nothing has changed. A
+    promotion updates `model_asset(name)`.
+
+    .. seealso:: `docs/airflow.md#task-groups`
+
+    :param name: The name of the audited data set, which is also the model's.
+    :param validation: A folder with `good/` and other sub-folders of defects, on which the gate
+        compares models. Without it, the gate uses held-out images. It may be another task's output.
+        (templated)
+    :param settings: The detector, its training and the gate's limits. Defaults to
+        `RetrainSettings()`.
+    :param approval: Whether a candidate that passes the gate also waits for a person, in the task
+        `approve`. Defaults to False.
+    :param heavy: The queue, pool or executor of `train` and `evaluate`. By default, that of the
+        other tasks.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param validation_conn_id: The connection with which `validation` is read. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param group_id: The group's id, and the prefix of its tasks' ids. Defaults to "retraining".
+        Each group in a DAG needs its own.
+    :param group_arguments: Passed on to `TaskGroup`.
+    :return: The group. Its `output` has the promoted `version`, its metrics, and `step`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import audit_task_group, retrain_task_group
+    >>> with DAG("nightly") as dag:
+    ...     last = audit_task_group("/data/good", name="parts") >> retrain_task_group("parts")
+    >>> "audit.gate" in dag.get_task("retraining.select").upstream_task_ids
+    True
+    """
     where = _where(store, store_conn_id)
     reading = {**where, "source_conn_id": source_conn_id}
     placed = {**reading, **heavy.task_arguments()}
@@ -137,7 +207,37 @@ def inspect_task_group(
     group_id: str = "inspection",
     **group_arguments: Any,
 ) -> PipelineGroup:
-    """Add the tasks that judge `source` with the live model, and update `inspected_asset(name)`."""
+    """Add the tasks that look for defects with the live model to the current DAG.
+
+    They skip while there is no live model. If the gate passes, it updates `inspected_asset(name)`.
+
+    .. seealso:: `docs/airflow.md#task-groups`
+
+    :param source: An image, or a folder or manifest of them, as a path or URL. It may be another
+        task's output. (templated)
+    :param name: The name of the model.
+    :param settings: The bit depth and the gate's limits. Defaults to `InspectSettings()`.
+    :param heavy: The queue, pool or executor of `inspect`. By default, that of the other tasks.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param trigger_rule: The trigger rule of the first task. After a retraining, which may skip,
+        give "none_failed".
+    :param group_id: The group's id, and the prefix of its tasks' ids. Defaults to "inspection".
+        Each group in a DAG needs its own.
+    :param group_arguments: Passed on to `TaskGroup`.
+    :return: The group. Its `output` has the keys of `lvad-ops inspect --json`, and `step`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import inspect_task_group, retrain_task_group
+    >>> with DAG("nightly") as dag:
+    ...     inspect = inspect_task_group("/data/incoming", name="parts", trigger_rule="none_failed")
+    ...     last = retrain_task_group("parts") >> inspect
+    >>> dag.get_task("inspection.scan").upstream_task_ids
+    {'retraining.promote'}
+    """
     where, settings = _where(store, store_conn_id), settings or InspectSettings()
     reading = {**where, "source_conn_id": source_conn_id}
     first: dict[str, Any] = {"trigger_rule": trigger_rule} if trigger_rule else {}

@@ -50,7 +50,9 @@ class _Dags:
     def run(self, job: Job, last_step: type[S]) -> S | None:
         """The record of the run's `last_step`, or None if the run had nothing to do."""
         store, dag_id = self.home.store, dag_id_for(job.pipeline, job.name)
-        environment, log = self.airflow.environment(), self.airflow.logs / f"{dag_id}.log"
+        # The operators then record that their runs have no task that a user could clear.
+        environment = {**self.airflow.environment(), "_LVAD_OPS_DEMO": "1"}
+        log = self.airflow.logs / f"{dag_id}.log"
         earlier = next(store.runs(job.name, job.pipeline), None)
         save_job(job, self.airflow.dags)
         try:

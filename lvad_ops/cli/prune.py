@@ -34,11 +34,11 @@ def prune(
     given = options.settings_among(locals(), RetentionSettings)
     with terminal.usage_checked():
         RetentionSettings(**given)
-    from lvad_ops.retention import prune as stage
+    from lvad_ops.retention import prune as pruning
 
     with terminal.failures_explained(as_json):
         opened = options.open_store(store, home)
-        deleted = stage.prune(opened, stage.daily_settings(opened).model_copy(update=given))
+        deleted = pruning.prune(opened, pruning.daily_settings(opened).model_copy(update=given))
     if as_json:
         terminal.say_json(asdict(deleted))
     else:

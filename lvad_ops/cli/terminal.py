@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 class Status(IntEnum):
     ERROR = 1
-    REFUSED = 3
+    GATE_FAILED = 3
 
 
 def say(text: str = "", *, error: bool = False) -> None:
@@ -59,10 +59,10 @@ def conclude(result: Result, as_json: bool, gate: str = "The gate") -> None:
 
 
 def fail_if(breaches: list[str], gate: str = "The gate") -> None:
-    """End the command if there are any."""
+    """Say why the gate failed and exit with 3, if it did."""
     if breaches:
         say(f"{gate} failed. {' '.join(breaches)}", error=True)
-        raise typer.Exit(Status.REFUSED)
+        raise typer.Exit(Status.GATE_FAILED)
 
 
 @contextmanager

@@ -30,7 +30,7 @@ def up(
     port: Annotated[int, typer.Option(min=1, max=65535, help="On 127.0.0.1.")] = 8080,
     home: options.HomeOption = DEFAULT_HOME,
 ) -> None:
-    """Show this home's runs and DAGs in a real Airflow, on loopback. Ctrl-C stops it."""
+    """Start an Airflow on loopback, with this home's results and a DAG for each saved job."""
     with terminal.failures_explained(), ExitStack() as stack:
         prepared = Home.prepare(home)
         place = EmbeddedAirflow.prepare(prepared.airflow, prepared.store)

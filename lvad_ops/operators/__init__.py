@@ -1,4 +1,4 @@
-"""Airflow operators. Each calls one stage, and passes on its location in the store."""
+"""Airflow operators. Each calls one step, and passes on its location in the store."""
 
 from lvad_ops.operators.audit import (
     AuditGateOperator,

@@ -14,24 +14,72 @@ DEFAULT_POLL_SECONDS = 60
 
 
 def audited_asset(name: str) -> Asset:
-    """Updated each time that an audit of the data set `name` passes its gate."""
+    """Return the asset that is updated when an audit of a data set passes its gate.
+
+    Each event's `extra` has the keys of `lvad-ops audit --json`, and `step`. Only a task in Airflow
+    updates it.
+
+    :param name: The data set's name.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import audited_asset
+    >>> dag = DAG("downstream", schedule=audited_asset("photos"))
+    >>> audited_asset("photos").name
+    'lvad-ops/photos/audited'
+    """
     return Asset(f"lvad-ops/{check_name(name)}/audited", group="lvad-ops")
 
 
 def model_asset(name: str) -> Asset:
-    """Updated each time that a model of `name` is promoted."""
+    """Return the asset that is updated when a model is promoted.
+
+    Each event's `extra` has the `version`, its metrics, and `step`. Only a task in Airflow updates
+    it.
+
+    :param name: The name of the model.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import model_asset
+    >>> dag = DAG("downstream", schedule=model_asset("parts"))
+    >>> model_asset("parts").name
+    'lvad-ops/parts/model'
+    """
     return Asset(f"lvad-ops/{check_name(name)}/model", group="lvad-ops")
 
 
 def inspected_asset(name: str) -> Asset:
-    """Updated each time that an inspection by the model of `name` passes its gate."""
+    """Return the asset that is updated when an inspection passes its gate.
+
+    Each event's `extra` has the keys of `lvad-ops inspect --json`, and `step`. Only a task in
+    Airflow updates it.
+
+    :param name: The name of the model.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import inspected_asset
+    >>> dag = DAG("downstream", schedule=inspected_asset("parts"))
+    >>> inspected_asset("parts").name
+    'lvad-ops/parts/inspected'
+    """
     return Asset(f"lvad-ops/{check_name(name)}/inspected", group="lvad-ops")
 
 
 def files_asset(
     source: Location, *, conn_id: str | None = None, poll_seconds: float = DEFAULT_POLL_SECONDS
 ) -> Asset:
-    """Updated when images are added to `source`, changed or removed. Needs a triggerer."""
+    """Return an asset that is updated when a source's images are added, changed or removed.
+
+    Airflow's triggerer lists the source, so it must be running and able to reach it.
+
+    :param source: A folder or a manifest, as an absolute path or a URL. It cannot be a template.
+    :param conn_id: The connection with which it is listed.
+    :param poll_seconds: How long to wait between two listings. Defaults to 60.
+
+    >>> from lvad_ops import audit_dag, files_asset
+    >>> new_files = files_asset("/data/good", poll_seconds=300)
+    >>> audit_dag("/data/good", name="parts", schedule=new_files).dag_id
+    'lvad_audit_parts'
+    """
     if not is_fixed(source):
         raise InputError("A templated or relative source cannot be watched: give a `schedule`.")
     name = f"lvad-ops/files/{default_name(source)}"

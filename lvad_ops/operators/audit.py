@@ -34,9 +34,28 @@ Judged = tuple[Verdict, Output, Gauges]
 
 
 class FitLVADOperator(StageOperator):
-    """Fits a model for each class.
+    """Fit an outlier model for each class.
 
-    :param features: the output of `ExtractFeaturesOperator`, mapped or not.
+    It returns `step`, and the number of `classes`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param features: The output of `ExtractFeaturesOperator`, mapped or not. (templated)
+    :param settings: The method and its parameters. Defaults to the settings that the run's earlier
+        operators were given.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    ...     extract = operators.ExtractFeaturesOperator(task_id="extract", scan=scan.output)
+    ...     fit = operators.FitLVADOperator(task_id="fit", features=extract.output)
+    >>> fit.upstream_task_ids
+    {'extract'}
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "features")
@@ -59,9 +78,29 @@ class FitLVADOperator(StageOperator):
 
 
 class ScoreLVADOperator(StageOperator):
-    """Scores every image, and writes a results table in which the only issue is `outlier`.
+    """Score every image, and write a results table in which the only issue is `outlier`.
 
-    :param models: the output of `FitLVADOperator`.
+    It returns `step`, the path of the `results`, and the counts.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param models: The output of `FitLVADOperator`. (templated)
+    :param settings: The threshold. Defaults to the settings that the run's earlier operators were
+        given.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    ...     extract = operators.ExtractFeaturesOperator(task_id="extract", scan=scan.output)
+    ...     fit = operators.FitLVADOperator(task_id="fit", features=extract.output)
+    ...     score = operators.ScoreLVADOperator(task_id="score", models=fit.output)
+    >>> score.upstream_task_ids
+    {'fit'}
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "models")
@@ -85,9 +124,32 @@ class ScoreLVADOperator(StageOperator):
 
 
 class CheckImagesOperator(SourceOperator):
-    """Finds every kind of issue, drift and changes, and writes the results and exports.
+    """Run every check, compare with earlier audits, and write the results and the clean manifest.
 
-    :param scores: the output of `ScoreLVADOperator`.
+    It returns `step`, the paths `results`, `findings` and `clean_manifest`, and the counts.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param scores: The output of `ScoreLVADOperator`. (templated)
+    :param settings: The checks, and the limits on drift and on lost images. Defaults to the
+        settings that the run's earlier operators were given.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    ...     extract = operators.ExtractFeaturesOperator(task_id="extract", scan=scan.output)
+    ...     fit = operators.FitLVADOperator(task_id="fit", features=extract.output)
+    ...     score = operators.ScoreLVADOperator(task_id="score", models=fit.output)
+    ...     check = operators.CheckImagesOperator(task_id="check", scores=score.output)
+    >>> check.upstream_task_ids
+    {'score'}
     """
 
     template_fields: Sequence[str] = (*SourceOperator.template_fields, "scores")
@@ -109,9 +171,31 @@ class CheckImagesOperator(SourceOperator):
 
 
 class AuditReportOperator(StageOperator):
-    """Writes the HTML report, which names any limit of `settings` that is passed.
+    """Write an audit's HTML report, which names each limit that is exceeded.
 
-    :param results: the output of `CheckImagesOperator`.
+    It returns `step`, and the path of the `report`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param results: The output of `CheckImagesOperator`. (templated)
+    :param settings: The gate's limits. Defaults to the settings that the run's earlier operators
+        were given.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    ...     extract = operators.ExtractFeaturesOperator(task_id="extract", scan=scan.output)
+    ...     fit = operators.FitLVADOperator(task_id="fit", features=extract.output)
+    ...     score = operators.ScoreLVADOperator(task_id="score", models=fit.output)
+    ...     check = operators.CheckImagesOperator(task_id="check", scores=score.output)
+    ...     report = operators.AuditReportOperator(task_id="report", results=check.output)
+    >>> report.upstream_task_ids
+    {'check'}
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "results")
@@ -134,9 +218,33 @@ class AuditReportOperator(StageOperator):
 
 
 class AuditGateOperator(StageOperator):
-    """Fails, without a retry, if a limit is passed. Otherwise puts a summary on its outlets.
+    """Fail if an audit exceeds a limit, has drifted or has lost too many images.
 
-    :param report: the output of `AuditReportOperator`.
+    A failed gate is not retried. Otherwise it returns `step` and the keys of `lvad-ops audit
+    --json`, and puts them on the events of its `outlets`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param report: The output of `AuditReportOperator`. (templated)
+    :param settings: The gate's limits. Defaults to the settings that the run's earlier operators
+        were given.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    ...     extract = operators.ExtractFeaturesOperator(task_id="extract", scan=scan.output)
+    ...     fit = operators.FitLVADOperator(task_id="fit", features=extract.output)
+    ...     score = operators.ScoreLVADOperator(task_id="score", models=fit.output)
+    ...     check = operators.CheckImagesOperator(task_id="check", scores=score.output)
+    ...     report = operators.AuditReportOperator(task_id="report", results=check.output)
+    ...     gate = operators.AuditGateOperator(task_id="gate", report=report.output)
+    >>> gate.upstream_task_ids
+    {'report'}
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "report")

@@ -53,17 +53,19 @@ def location_of(upstream: Any) -> str:
 
 
 def origin_of(context: Context) -> Origin:
-    return Origin(dag_id=context["ti"].dag_id, run_id=context["ti"].run_id)
+    # No server shows the demo's Airflow, so the pages must not send anyone to its tasks.
+    ti, is_demo = context["ti"], "_LVAD_OPS_DEMO" in os.environ
+    return Origin(dag_id=ti.dag_id, run_id=ti.run_id, in_airflow=not is_demo)
 
 
 class StageOperator(BaseOperator):
-    """Runs one stage against the store.
+    """The base of the operators, each of which runs one step against the store.
 
-    Subclasses import their stage inside `run_stage`. Every Airflow process imports the operators,
+    Subclasses import their step inside `run_stage`. Every Airflow process imports the operators,
     and torch or scikit-learn there would cost each a gigabyte and can hang forked tasks.
 
-    :param store: a folder or URL. Defaults to `[lvad_ops] store`. (templated)
-    :param store_conn_id: its connection. Defaults to `[lvad_ops] store_conn_id`. (templated)
+    :param store: A folder or URL. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: Its connection. Defaults to `[lvad_ops] store_conn_id`. (templated)
     """
 
     template_fields: Sequence[str] = ("store", "store_conn_id")
@@ -107,7 +109,7 @@ class StageOperator(BaseOperator):
 
     @contextmanager
     def _stops_recorded(self, store: Store, context: Context) -> Iterator[None]:
-        """So that the pages can say why a run has no results. A refusal has its own record."""
+        """Record an error, for the pages to show. A failed gate has a record of its own."""
         try:
             yield
         except AirflowFailException:
@@ -118,8 +120,11 @@ class StageOperator(BaseOperator):
             raise
 
     def _is_own(self, run: Run) -> bool:
-        """One DAG run may work on several data sets."""
-        is_named = getattr(self, "name", None) in (None, run.name)
+        """Whether this task works on `run`. One DAG run may hold several names and pipelines."""
+        is_named = all(
+            getattr(self, field, None) in (None, getattr(run, field))
+            for field in ("name", "pipeline")
+        )
         return is_named and all(step.startswith(run.location) for step in self._input_steps())
 
     def _input_steps(self) -> list[str]:
@@ -130,9 +135,9 @@ class StageOperator(BaseOperator):
 
 
 class SourceOperator(StageOperator):
-    """A stage that also reads images.
+    """The base of the operators that also read images.
 
-    :param source_conn_id: the connection of the folder that holds them. (templated)
+    :param source_conn_id: The connection of the folder that holds them. (templated)
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "source_conn_id")

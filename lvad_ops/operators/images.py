@@ -31,11 +31,31 @@ if TYPE_CHECKING:
 
 
 class ScanImagesOperator(SourceOperator):
-    """Starts a run: lists `source`, and hashes what is new or changed.
+    """Start a run: list a source's files, and hash those that are new or changed.
 
-    :param source: a folder or a manifest, as a path or URL. (templated)
-    :param name: the data set's name. Defaults to one derived from `source`. (templated)
-    :param pipeline: the kind of run that this scan starts.
+    It returns `step`, the number of `files`, and how many were `read`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param source: A folder, a manifest or one image, as a path or URL. (templated)
+    :param name: The name of the data set or model. Defaults to one derived from `source`.
+        (templated)
+    :param pipeline: The kind of run to start: "audit", the default, or "inspect".
+    :param settings: An `AuditSettings` or `InspectSettings`. The run's later operators use them
+        too, unless they are given their own.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    >>> scan.task_id
+    'scan'
     """
 
     template_fields: Sequence[str] = (*SourceOperator.template_fields, "source", "name")
@@ -70,9 +90,30 @@ class ScanImagesOperator(SourceOperator):
 
 
 class PlanShardsOperator(StageOperator):
-    """Returns a list of shards to map `ExtractFeaturesOperator` over.
+    """Divide the images that need embedding into shards.
 
-    :param scan: the output of `ScanImagesOperator`.
+    It returns a list with an item for each shard, to map `ExtractFeaturesOperator` over.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param scan: The output of `ScanImagesOperator`. (templated)
+    :param settings: The backbone and the size of a shard. Defaults to the settings that the run's
+        earlier operators were given.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    ...     plan = operators.PlanShardsOperator(task_id="plan", scan=scan.output)
+    ...     extract = operators.ExtractFeaturesOperator.partial(task_id="extract").expand(
+    ...         shard=plan.output
+    ...     )
+    >>> extract.upstream_task_ids
+    {'plan'}
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "scan")
@@ -95,10 +136,31 @@ class PlanShardsOperator(StageOperator):
 
 
 class ExtractFeaturesOperator(SourceOperator):
-    """Embeds the images that have no cached features: those of one shard, or of a whole scan.
+    """Embed the images that have no cached features: those of one shard, or of a whole scan.
 
-    :param shard: one item of `PlanShardsOperator`'s output. It carries its settings with it.
-    :param scan: instead of `shard`, the output of `ScanImagesOperator`, to embed by `settings`.
+    Give either `shard` or `scan`. It returns `step`, and how many images it `embedded`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param shard: One item of the output of `PlanShardsOperator`, which brings its settings with it.
+        (templated)
+    :param scan: The output of `ScanImagesOperator`. (templated)
+    :param settings: The backbone, which can be given only with `scan`. Defaults to the settings
+        that the run's earlier operators were given.
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(task_id="scan", source="/data/photos")
+    ...     extract = operators.ExtractFeaturesOperator(task_id="extract", scan=scan.output)
+    >>> extract.upstream_task_ids
+    {'scan'}
     """
 
     template_fields: Sequence[str] = (*SourceOperator.template_fields, "shard", "scan")

@@ -19,9 +19,30 @@ if TYPE_CHECKING:
 
 
 class InspectImagesOperator(SourceOperator):
-    """Scores a scan with the live model of its name. Skips while there is none.
+    """Score a scan's images with the live model of its name, or skip if there is none.
 
-    :param scan: the output of `ScanImagesOperator`, with `pipeline="inspect"`.
+    It returns `step`, the path of the `results`, the model's `version`, any `warnings`, and the
+    counts.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param scan: The output of a `ScanImagesOperator` with `pipeline="inspect"`. (templated)
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(
+    ...         task_id="scan", source="/data/incoming", name="parts", pipeline="inspect"
+    ...     )
+    ...     inspect = operators.InspectImagesOperator(task_id="inspect", scan=scan.output)
+    >>> inspect.upstream_task_ids
+    {'scan'}
     """
 
     template_fields: Sequence[str] = (*SourceOperator.template_fields, "scan")
@@ -39,7 +60,31 @@ class InspectImagesOperator(SourceOperator):
 
 
 class InspectionReportOperator(AuditReportOperator):
-    """Writes the HTML report with heatmaps. `results` is the output of `InspectImagesOperator`."""
+    """Write an inspection's HTML report, with heatmaps.
+
+    It returns `step`, and the path of the `report`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param results: The output of `InspectImagesOperator`. (templated)
+    :param settings: The gate's limits. Defaults to the settings that the run's earlier operators
+        were given.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(
+    ...         task_id="scan", source="/data/incoming", name="parts", pipeline="inspect"
+    ...     )
+    ...     inspect = operators.InspectImagesOperator(task_id="inspect", scan=scan.output)
+    ...     report = operators.InspectionReportOperator(task_id="report", results=inspect.output)
+    >>> report.upstream_task_ids
+    {'inspect'}
+    """
 
     def run_stage(self, store: Store, context: Context) -> Output:
         from lvad_ops.defects.inspection.report import report
@@ -51,7 +96,33 @@ class InspectionReportOperator(AuditReportOperator):
 
 
 class InspectionGateOperator(AuditGateOperator):
-    """The audit's gate, for the output of `InspectionReportOperator`."""
+    """Fail if an inspection exceeds a limit.
+
+    A failed gate is not retried. Otherwise it returns `step` and the keys of `lvad-ops inspect
+    --json`, and puts them on the events of its `outlets`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param report: The output of `InspectionReportOperator`. (templated)
+    :param settings: The gate's limits. Defaults to the settings that the run's earlier operators
+        were given.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     scan = operators.ScanImagesOperator(
+    ...         task_id="scan", source="/data/incoming", name="parts", pipeline="inspect"
+    ...     )
+    ...     inspect = operators.InspectImagesOperator(task_id="inspect", scan=scan.output)
+    ...     report = operators.InspectionReportOperator(task_id="report", results=inspect.output)
+    ...     gate = operators.InspectionGateOperator(task_id="gate", report=report.output)
+    >>> gate.upstream_task_ids
+    {'report'}
+    """
 
     def judge(self, store: Store, report: Report, limits: GateSettings) -> Judged:
         from lvad_ops.defects.inspection.gate import gate

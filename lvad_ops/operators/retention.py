@@ -15,9 +15,24 @@ if TYPE_CHECKING:
 
 
 class PruneStoreOperator(StageOperator):
-    """Prunes the whole store, unless that has been done today or another task is doing it.
+    """Prune the whole store, unless that has been done today or another task is doing it.
 
-    A store may serve many teams' DAGs, so the settings are Airflow's, under `[lvad_ops]`.
+    A store may serve many teams' DAGs, so the settings are Airflow's, under `[lvad_ops]`. It
+    returns the `files` and `bytes` that it deleted, `whole_runs` and `problems`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     prune = operators.PruneStoreOperator(task_id="prune")
+    >>> prune.task_id
+    'prune'
     """
 
     def run_stage(self, store: Store, context: Context) -> Output:

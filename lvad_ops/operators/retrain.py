@@ -30,15 +30,35 @@ if TYPE_CHECKING:
 
 
 class SelectImagesOperator(StageOperator):
-    """Starts a retraining from the last accepted audit. Skips if nothing has changed.
+    """Start a retraining: choose its images from the last accepted audit.
 
-    :param name: the audited data set. (templated)
-    :param validation: a folder of `good/` and defects, for the gate. (templated)
-    :param validation_conn_id: its connection. (templated)
-    :param settings: for this step and all that follow it.
-    :param needs_approval: whether a person decides, who should not be asked twice about one model.
+    It skips if neither the images nor the settings have changed. It returns `step`, the number of
+    images in each role, and how many were `left_out`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param name: The name of the audited data set, which is also the model's. (templated)
+    :param validation: A folder with `good/` and other sub-folders of defects, on which the gate
+        compares models. Without it, the gate uses held-out images. (templated)
+    :param validation_conn_id: The connection with which `validation` is read. (templated)
+    :param settings: The settings of this step and of all that follow it. Defaults to
+        `RetrainSettings()`.
+    :param needs_approval: Whether a person approves the candidate. If so, one that they rejected is
+        not trained and offered again. Defaults to False.
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     select = operators.SelectImagesOperator(task_id="select", name="parts")
+    >>> select.task_id
+    'select'
     """
 
+    pipeline = "retrain"
     template_fields: Sequence[str] = (
         *StageOperator.template_fields,
         "name",
@@ -74,9 +94,27 @@ class SelectImagesOperator(StageOperator):
 
 
 class CutPasteOperator(SourceOperator):
-    """Makes pseudo-defects, and a contact sheet of them.
+    """Make pseudo-defects from the good images, and a contact sheet of them.
 
-    :param selection: the output of `SelectImagesOperator`.
+    It returns `step`, the number of `samples`, `t1`, `t2`, and the path of the `contact_sheet`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param selection: The output of `SelectImagesOperator`. (templated)
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     select = operators.SelectImagesOperator(task_id="select", name="parts")
+    ...     cutpaste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output)
+    >>> cutpaste.upstream_task_ids
+    {'select'}
     """
 
     template_fields: Sequence[str] = (*SourceOperator.template_fields, "selection")
@@ -95,9 +133,28 @@ class CutPasteOperator(SourceOperator):
 
 
 class TrainClassifierOperator(SourceOperator):
-    """Trains either kind of detector, and sets its threshold. A retry resumes.
+    """Train either kind of detector, and set its threshold. A retry resumes the training.
 
-    :param samples: the output of `CutPasteOperator`.
+    It returns `step`, the `threshold`, and the `promised_rate` of false alarms.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param samples: The output of `CutPasteOperator`. (templated)
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     select = operators.SelectImagesOperator(task_id="select", name="parts")
+    ...     cutpaste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output)
+    ...     train = operators.TrainClassifierOperator(task_id="train", samples=cutpaste.output)
+    >>> train.upstream_task_ids
+    {'cutpaste'}
     """
 
     template_fields: Sequence[str] = (*SourceOperator.template_fields, "samples")
@@ -118,10 +175,31 @@ class TrainClassifierOperator(SourceOperator):
 
 
 class EvaluateModelOperator(SourceOperator):
-    """Gives the candidate a version. Fails, without a retry, if it fails the gate.
+    """Give the candidate a version, and fail if it does not pass the model gate.
 
-    :param model: the output of `TrainClassifierOperator`.
-    :param validation_conn_id: the validation folder's connection. (templated)
+    A failed gate is not retried. Otherwise it returns `step`, `version` and `live_version`, and the
+    metrics of the `candidate`, the `live` model and the earlier `references`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param model: The output of `TrainClassifierOperator`. (templated)
+    :param validation_conn_id: The connection with which the validation folder is read. (templated)
+    :param source_conn_id: The connection with which the images are read. Without one, the file
+        system finds its own credentials. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     select = operators.SelectImagesOperator(task_id="select", name="parts")
+    ...     cutpaste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output)
+    ...     train = operators.TrainClassifierOperator(task_id="train", samples=cutpaste.output)
+    ...     evaluate = operators.EvaluateModelOperator(task_id="evaluate", model=train.output)
+    >>> evaluate.upstream_task_ids
+    {'train'}
     """
 
     template_fields: Sequence[str] = (
@@ -154,15 +232,34 @@ class EvaluateModelOperator(SourceOperator):
         }
         send_gauges(store.run_of(step), gauges)
         if not step.accepted:
-            raise AirflowFailException(f"{step.version} was refused. {' '.join(step.breaches)}")
+            raise AirflowFailException(f"{step.version} failed the gate. {' '.join(step.breaches)}")
         compared = {"version", "live_version", "candidate", "live", "references"}
         return output(step, **step.model_dump(include=compared))
 
 
 class PromoteModelOperator(StageOperator):
-    """Makes the candidate live, unless the live model has changed since they were compared.
+    """Make the candidate live, unless the live model has changed since they were compared.
 
-    :param evaluation: the output of `EvaluateModelOperator`.
+    It returns `step`, the `version` and its metrics, and puts them on the events of its `outlets`.
+
+    .. seealso:: `docs/airflow.md#operators`
+
+    :param evaluation: The output of `EvaluateModelOperator`. (templated)
+    :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
+        (templated)
+    :param kwargs: Passed on to `BaseOperator`, such as `task_id`.
+
+    >>> from airflow.sdk import DAG
+    >>> from lvad_ops import operators
+    >>> with DAG("by_hand"):
+    ...     select = operators.SelectImagesOperator(task_id="select", name="parts")
+    ...     cutpaste = operators.CutPasteOperator(task_id="cutpaste", selection=select.output)
+    ...     train = operators.TrainClassifierOperator(task_id="train", samples=cutpaste.output)
+    ...     evaluate = operators.EvaluateModelOperator(task_id="evaluate", model=train.output)
+    ...     promote = operators.PromoteModelOperator(task_id="promote", evaluation=evaluate.output)
+    >>> promote.upstream_task_ids
+    {'evaluate'}
     """
 
     template_fields: Sequence[str] = (*StageOperator.template_fields, "evaluation")

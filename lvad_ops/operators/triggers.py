@@ -18,7 +18,10 @@ from lvad_ops.sources.source import open_source
 class FolderChangedTrigger(BaseEventTrigger):
     """Fires when a folder's images differ from those at its last event. It only lists them.
 
-    :param asset: unused but for keeping triggers apart, as Airflow merges equal ones.
+    :param asset: The asset's name. It only keeps triggers apart, as Airflow merges equal ones.
+    :param source: The URL of a folder or a manifest.
+    :param conn_id: The connection with which it is listed, if any.
+    :param poll_seconds: How long to wait between two listings.
     """
 
     def __init__(self, asset: str, source: str, conn_id: str | None, poll_seconds: float) -> None:
