@@ -1,5 +1,6 @@
 """Real Airflow processes, each in a home of its own and on loopback only."""
 
+import json
 import os
 import sqlite3
 import subprocess
@@ -24,6 +25,24 @@ def run(*command, env=None, cwd=None):
         text=True,
         timeout=600,
     )
+
+
+def as_flags(settings):
+    return [word for k, v in settings.items() for word in ("--" + k.replace("_", "-"), v)]
+
+
+def lvad_ops_json(*arguments, status=0, **options):
+    """What a command prints with `--json`."""
+    done = run(BIN / "lvad-ops", *arguments, "--json", **options)
+    assert done.returncode == status, done.stderr
+    return json.loads(done.stdout)
+
+
+def asset_events(airflow_home, asset):
+    """The `extra` of each event of the assets whose names are like this, oldest first."""
+    sql = """SELECT e.extra FROM asset_event e JOIN asset a ON a.id = asset_id
+             WHERE name LIKE ? ORDER BY e.id"""
+    return [json.loads(extra) for (extra,) in query(airflow_home, sql, f"lvad-ops/{asset}")]
 
 
 def query(airflow_home, sql, *parameters):
@@ -78,6 +97,12 @@ class Airflow:
     def finished_runs(self, dag_id):
         sql = "SELECT state FROM dag_run WHERE dag_id = ? AND end_date IS NOT NULL ORDER BY id"
         return [state for (state,) in self.query(sql, dag_id)]
+
+    def returned(self, dag_id, task_id):
+        """What the task last returned to XCom."""
+        sql = """SELECT value FROM xcom WHERE dag_id = ? AND task_id = ? AND key = 'return_value'
+                 ORDER BY timestamp DESC"""
+        return json.loads(self.query(sql, dag_id, task_id)[0][0])
 
     @contextmanager
     def serving(self, *others):

@@ -1,16 +1,22 @@
-"""The commands as a user types them, each in the embedded Airflow."""
+"""The commands as a user types them."""
 
 import json
+import os
+import shutil
+import signal
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 import pytest
 
+from lvad_ops.home import Home
 from lvad_ops.storage.names import default_name
-from tests.airflow.harness import BIN, ROOT, query, run
-from tests.pictures import blue, broken_part, green, many, part, put, red
+from lvad_ops.web.outcomes import outcome_of
+from tests.airflow.harness import BIN, ROOT, as_flags, lvad_ops_json, query, run
+from tests.pictures import blue, broken_part, green, many, noisy, part, put, red
 
 
 @pytest.fixture(scope="module")
@@ -25,15 +31,7 @@ def audit(home, tiny):
     )
 
 
-def as_flags(settings):
-    return [word for k, v in settings.items() for word in ("--" + k.replace("_", "-"), v)]
-
-
-def asset_events(home):
-    return query(home / "embedded-airflow", "SELECT count(*) FROM asset_event")[0][0]
-
-
-def test_an_audit_then_a_rerun_that_the_gate_refuses(audit, home, tmp_path):
+def test_an_audit_then_a_rerun_that_fails_the_gate(audit, home, tmp_path):
     put(tmp_path / "{{ ds }} [1]", many("a/", red, 11) | {"a/odd.png": blue(0), "a/x.jpg": b""})
     theirs = tmp_path / "their-airflow"
     env = {
@@ -52,25 +50,47 @@ def test_an_audit_then_a_rerun_that_the_gate_refuses(audit, home, tmp_path):
     assert len(first.stderr.splitlines()) < 20
     assert not theirs.exists()
     assert (home / "store").stat().st_mode & 0o077 == 0
-    published = asset_events(home)
-    assert published > 0
+    assert not list(home.rglob("airflow.db"))
 
-    second = audit(tmp_path / "{{ ds }} [1]", "--max-flagged-share", "0.01")
+    second = audit(tmp_path / "{{ ds }} [1]", "--max-flagged-share", "0.01", cwd=home.parent)
 
     assert second.returncode == 3, second.stderr
     assert f"as {facts['name']}" in second.stdout
     assert "1 class, from folder names" in second.stdout
     assert "12 (0 embedded in this run)" in second.stdout
     assert "1 of 12 readable images are flagged (8.33%), over the limit of 1%" in second.stderr
-    assert Path(second.stdout.splitlines()[-1].split(maxsplit=1)[1]).is_file()
-    assert asset_events(home) == published
+    # The paths are short, as they start from the working folder, and name no run.
+    latest = Path(home.name, "store/runs", facts["name"], "latest")
+    assert f"  Results     {latest / 'audit.parquet'}\n" in second.stdout
+    assert second.stdout.endswith(f"  Report      {latest / 'audit.html'}\n")
+    assert "over the limit of 1%" in (home.parent / latest / "audit.html").read_text()
+    assert len(pd.read_parquet(home.parent / latest / "audit.parquet")) == 13
+
+
+def test_check_adds_a_users_own_check_and_changes_a_built_in_one(audit, tmp_path):
+    shutil.copy(Path(__file__).with_name("own_checks.py"), tmp_path / "my_checks.py")
+    odd = {"small.png": noisy((200, 40, 40), 99, (24, 24)), "dim.png": noisy((120, 24, 24), 98)}
+    photos = put(tmp_path / "photos", many("", red, 24) | odd)
+    env = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(ROOT)])}
+
+    def having(issue, done):
+        findings = pd.read_parquet(json.loads(done.stdout)["findings"])
+        return findings.query("issue == @issue").path.tolist()
+
+    default = audit(photos, "--check", "my_checks.TooSmall", "--json", env=env)
+    flags = ["--check", "my_checks.TooSmall.min_side=32", "--check", "quality.dark=0.5"]
+    tuned = audit(photos, *flags, "--max-share", "too_small=0", "--json", env=env)
+    missing = audit(photos, "--check", "my_checks.TooSmall")
+
+    assert (default.returncode, tuned.returncode, missing.returncode) == (0, 3, 1), tuned.stderr
+    assert (having("too_small", default), having("too_small", tuned)) == ([], ["small.png"])
+    assert (having("dark", default), having("dark", tuned)) == (["dim.png"], [])
+    assert "my_checks.TooSmall cannot be imported" in missing.stderr
 
 
 def test_a_drifted_batch_is_refused_reviewed_accepted_and_exported(audit, home, tmp_path):
     def command(*arguments, status=0):
-        done = run(BIN / "lvad-ops", *arguments, "--name", "line", "--home", home, "--json")
-        assert done.returncode == status, done.stderr
-        return json.loads(done.stdout)
+        return lvad_ops_json(*arguments, "--name", "line", "--home", home, status=status)
 
     known = put(tmp_path / "photos", many("", red, 30) | {"odd.png": blue(0)})
     assert audit(known, "--name", "line").returncode == 0
@@ -94,23 +114,31 @@ def test_a_drifted_batch_is_refused_reviewed_accepted_and_exported(audit, home, 
     assert pd.read_csv(tmp_path / "out/clean.csv", dtype=str).label.eq("007").sum() == 30
 
 
-def test_an_interrupted_command_leaves_no_run_that_blocks_its_dag(audit, home, tiny, tmp_path):
-    photos = put(tmp_path / "photos", many("", lambda n: green(500 + n), 3))
-    command = [BIN / "lvad-ops", "audit", photos, "--name", "cut", "--home", home, *as_flags(tiny)]
-    with subprocess.Popen([*map(str, command)], stderr=subprocess.PIPE, text=True) as process:
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_command_leaves_nothing_marked_as_running(tiny, tmp_path, ending):
+    home, photos = Home.at(tmp_path / "home"), put(tmp_path / "photos", many("", green, 3))
+    command = [BIN / "lvad-ops", "audit", photos, "--name", "cut", "--home", home.root]
+    # A shell's background job would pass on that it ignores Ctrl-C.
+    heed = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(
+        [*map(str, command + as_flags(tiny))], stderr=subprocess.PIPE, text=True, preexec_fn=heed
+    ) as process:
         next(line for line in process.stderr if line.startswith("Loading"))
-        process.terminate()
+        process.send_signal(ending)
+        said = process.stderr.read()
 
-    audit(tmp_path / "nowhere")
-
-    state = "SELECT state, is_paused FROM dag_run JOIN dag USING (dag_id) WHERE dag_id = ?"
-    assert query(home / "embedded-airflow", state, "lvad_audit_cut") == [("failed", 0)]
+    assert process.returncode == 128 + ending, said
+    assert "Traceback" not in said
+    (shown,) = (outcome_of(home.store, run) for run in home.store.runs("cut", "audit"))
+    assert (shown.state, shown.reasons) == ("failed", ["It was interrupted."])
+    assert not list(home.jobs.glob("*.json"))
 
 
 def test_a_command_that_fails_changes_no_settings_that_training_obeys(audit, home, small, tmp_path):
     good = put(tmp_path / "good", many("", part, 20) | {"odd.png": blue(0)})
     train = (BIN / "lvad-ops", "train", good, "--name", "strict", "--home", home, *as_flags(small))
     assert run(*train, "--weights", tmp_path / "typo.safetensors").returncode == 1
+    assert not (Home.at(home).jobs / "retrain_strict.json").exists()
     assert run(*train).returncode == 0
     assert audit(good, "--name", "strict", "--max-flagged-share", "0").returncode == 3
 
@@ -134,6 +162,8 @@ def test_a_missing_folder_is_one_clear_error(audit, home, tmp_path):
     [
         ("--max-flagged-share", "5"),
         ("--max-share", "ugly=0"),
+        ("--check", "quality.dark=5"),
+        ("--check", "quality.ugly=0.5"),
         ("--name", "../x"),
         ("--method", "x"),
     ],
@@ -169,10 +199,30 @@ def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
     assert "The gate failed. Drift is large: of the 60 images" in done.stdout
     assert done.stdout.endswith(f"lvad-ops up --home {tmp_path / 'home'}\n")
     assert "Found 9 of the 9 planted defects" in done.stdout
+    runs = query(tmp_path / "home/demo/airflow", "SELECT dag_id, state FROM dag_run ORDER BY id")
+    assert runs == [
+        ("lvad_audit_demo-photos", "success"),
+        ("lvad_audit_demo-photos", "failed"),
+        ("lvad_audit_demo-parts", "success"),
+        ("lvad_retrain_demo-parts", "success"),
+        ("lvad_inspect_demo-parts", "success"),
+    ]
+    # The Airflow of `lvad-ops up` does not know these runs, so there is no task to clear.
+    accepted = run(
+        site / "bin/lvad-ops",
+        "accept",
+        "--name",
+        "demo-photos",
+        "--home",
+        tmp_path / "home",
+        env=env,
+    )
+    assert accepted.returncode == 0, accepted.stderr
+    assert "asset" not in accepted.stdout + accepted.stderr
 
 
 def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):
-    done = run(BIN / "lvad-ops", "audit", tmp_path, "--home", tmp_path / "100%")
+    done = run(BIN / "lvad-ops", "demo", "--home", tmp_path / "100%")
 
     assert done.returncode == 1
     assert "Choose another folder with --home" in done.stderr
@@ -180,9 +230,7 @@ def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):
 
 def test_train_inspect_retrain_and_roll_back(home, small, tmp_path):
     def command(*arguments, status=0):
-        done = run(BIN / "lvad-ops", *arguments, "--home", home, "--json")
-        assert done.returncode == status, done.stderr
-        return json.loads(done.stdout)
+        return lvad_ops_json(*arguments, "--home", home, status=status)
 
     good = put(tmp_path / "good", many("", part, 30))
     incoming = put(tmp_path / "incoming", many("", broken_part, 2) | {"empty.png": b""})
@@ -205,3 +253,7 @@ def test_train_inspect_retrain_and_roll_back(home, small, tmp_path):
     found = command("inspect", incoming, "--max-flagged-share", "0.5", status=3)
     assert [found[key] for key in ("version", "images", "flagged", "unreadable")] == ["v1", 2, 2, 1]
     assert Path(found["report"]).is_file()
+    single = command("inspect", incoming / "001.png")
+    assert pd.read_parquet(single["results"])[["path", "flagged"]].values.tolist() == [
+        ["001.png", True]
+    ]

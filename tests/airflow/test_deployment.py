@@ -4,16 +4,27 @@ import json
 import shutil
 import socket
 import sys
+from functools import partial
 from pathlib import Path
 from threading import Thread
-from types import SimpleNamespace
 
-import pyarrow.parquet as pq
+import joblib
+import pandas as pd
 import pytest
 
-from lvad_ops.errors import InputError
-from tests.airflow.harness import ROOT, Airflow, run
-from tests.pictures import blue, broken_part, many, part, put, red
+import lvad_ops
+from lvad_ops import AuditSettings
+from tests.airflow.harness import ROOT, Airflow, as_flags, asset_events, log_in, lvad_ops_json, run
+from tests.pictures import blue, broken_part, green, many, noisy, part, put, red
+
+HERE = Path(__file__).parent
+
+
+def assert_same_table(one, other):
+    """Scores differ in their last digits, as images are batched differently."""
+    pd.testing.assert_frame_equal(
+        pd.read_parquet(one), pd.read_parquet(other), atol=1e-3, rtol=1e-3
+    )
 
 
 @pytest.fixture(scope="module")
@@ -62,19 +73,27 @@ def test_airflow_knows_the_provider(airflow):
 
 
 def test_the_example_dags_run(airflow, tmp_path):
-    photos = put(tmp_path / "photos", many("", red, 11) | {"odd.png": blue(0)})
+    files = many("red/", red, 11) | many("green/", green, 3) | {"red/odd.png": blue(0)}
+    photos = put(tmp_path / "photos", files)
     dags = shutil.copytree(ROOT / "dags", tmp_path / "dags")
     env = {"AIRFLOW__CORE__DAGS_FOLDER": str(dags), "AIRFLOW_VAR_LVAD_PHOTOS": str(photos)}
+    places = {"folder": photos, "data_set": tmp_path / "ingested", "model": tmp_path / "model"}
+    conf = json.dumps(places, default=str)
 
     airflow.command("dags", "test", "lvad_audit_photos", env=env)
-    conf = json.dumps({"folder": str(photos)})
     airflow.command("dags", "test", "lvad_custom_audit", "--conf", conf, env=env)
 
     assert airflow.finished_runs("lvad_audit_photos") == ["success"]
     assert airflow.finished_runs("lvad_custom_audit") == ["success"]
+    assert joblib.load(places["model"]).n_samples_fit_ == len(files) - 1
+
+    shutil.copy(HERE / "released_custom_audit.py", dags / "custom_audit.py")
+    airflow.command("dags", "test", "lvad_custom_audit", "--conf", conf, env=env)
+
+    assert airflow.returned("lvad_custom_audit", "list_outliers") == ["red/odd.png"]
 
 
-def test_a_scheduler_runs_the_audit_in_shards_and_wakes_a_consumer(tmp_path, tiny):
+def test_a_scheduler_runs_the_audit_in_shards_and_fails_a_gate_on_a_users_check(tmp_path, tiny):
     statsd = socket.socket(type=socket.SOCK_DGRAM)
     statsd.bind(("127.0.0.1", 0))
     metrics = []
@@ -88,12 +107,14 @@ def test_a_scheduler_runs_the_audit_in_shards_and_wakes_a_consumer(tmp_path, tin
         AIRFLOW__METRICS__STATSD_PORT=str(statsd.getsockname()[1]),
     )
     photos = put(tmp_path / "photos", many("red/", red, 15) | {"red/odd.png": blue(0)})
+    put(tmp_path / "mixed", many("", red, 11) | {"small.png": noisy((200, 40, 40), 99, (12, 12))})
+    shutil.copy(HERE / "own_checks.py", airflow.dags / "my_checks.py")
     (airflow.dags / "audit.py").write_text(f"""
 from datetime import datetime
 from pathlib import Path, PosixPath
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG
-from lvad_ops import AuditSettings, audit_dag, audited_asset
+from lvad_ops import AuditSettings, audit_dag, audited_asset, operators
 
 settings = AuditSettings(**{tiny!r}, shard_size=8)
 # Whether a daily schedule starts a run at once depends on the time of day.
@@ -101,37 +122,63 @@ once = dict(schedule="@once", start_date=datetime(2020, 1, 1))
 audit_dag(Path({str(photos)!r}), name="set", settings=settings, **once)
 with DAG("consumer", schedule=audited_asset("set")):
     EmptyOperator(task_id="wake")
+
+# Only the first operator is given the settings.
+strict = AuditSettings(
+    **{tiny!r},
+    checks=["my_checks.TooSmall"],
+    ignore=["outlier"],
+    max_issue_shares=dict(too_small=0),
+    max_flagged_share=0.01,
+)
+with DAG("by_hand", **once):
+    scan = operators.ScanImagesOperator(
+        task_id="scan", source={str(tmp_path / "mixed")!r}, name="mixed", settings=strict
+    )
+    extract = operators.ExtractFeaturesOperator(task_id="extract", scan=scan.output)
+    fit = operators.FitLVADOperator(task_id="fit", features=extract.output)
+    score = operators.ScoreLVADOperator(task_id="score", models=fit.output)
+    check = operators.CheckImagesOperator(task_id="check", scores=score.output)
+    report = operators.AuditReportOperator(task_id="report", results=check.output)
+    outlets = [audited_asset("mixed")]
+    operators.AuditGateOperator(task_id="gate", report=report.output, outlets=outlets)
 """)
 
     with airflow.serving():
         assert airflow.wait_until(lambda: airflow.finished_runs("lvad_audit_set")) == ["success"]
         assert airflow.wait_until(lambda: airflow.finished_runs("consumer")) == ["success"]
+        assert airflow.wait_until(lambda: airflow.finished_runs("by_hand")) == ["failed"]
 
-    shards = airflow.query("SELECT map_index FROM task_instance WHERE task_id = 'extract'")
-    assert sorted(shards) == [(0,), (1,)]
-    ((extra,),) = airflow.query("SELECT extra FROM asset_event")
-    event = json.loads(extra)
+    shards = "SELECT map_index FROM task_instance WHERE dag_id = ? AND task_id = 'extract'"
+    assert sorted(airflow.query(shards, "lvad_audit_set")) == [(0,), (1,)]
+    (event,) = asset_events(airflow.home, "%")
     assert (event["images"], event["embedded"], event["flagged"]) == (16, 16, 1)
     assert Path(event["report"]).is_relative_to(airflow.home / "lvad-ops")
-    assert pq.read_table(event["results"])["path"][0].as_py() == "red/odd.png"
+    assert pd.read_parquet(event["results"]).path[0] == "red/odd.png"
     assert b"airflow.lvad_ops.audit.set.issues.outlier:1|g" in metrics
     assert b"airflow.lvad_ops.audit.set.passed:1|g" in metrics
 
+    typed = lvad_ops_json("audit", photos, "--home", tmp_path / "typed", *as_flags(tiny))
+    called = lvad_ops.audit(photos, settings=AuditSettings(**tiny), home=tmp_path / "called")
+    assert event == airflow.returned("lvad_audit_set", "gate")
+    assert event.keys() == {*typed, "step"} == {*called.to_dict(), "step"}
+    for table in ("results", "findings"):
+        assert_same_table(event[table], typed[table])
+        assert_same_table(event[table], called.to_dict()[table])
 
-@pytest.mark.parametrize(
-    ("source", "name"),
-    [("{{ var.value.photos }}", None), ("photos", None), ("s3://a:b@c/d", "set")],
-)
-def test_a_source_with_no_fixed_place_or_with_a_secret_is_refused_at_parse_time(source, name):
-    from lvad_ops import audit_dag
-
-    with pytest.raises(InputError):
-        audit_dag(source, name=name)
+    assert airflow.query("SELECT task_id FROM task_instance WHERE state = 'failed'") == [("gate",)]
+    failed = lvad_ops.last_audit("mixed", store=airflow.home / "lvad-ops")
+    assert failed.findings().query("issue == 'too_small'").path.tolist() == ["small.png"]
+    assert len(failed.breaches) == 2
+    assert "over the limit of 1%" in " ".join(failed.breaches)
+    assert b"airflow.lvad_ops.audit.mixed.issues.too_small:1|g" in metrics
 
 
-def test_new_files_are_audited_trained_on_promoted_and_inspected(tmp_path, tiny, small):
-    airflow, good = Airflow(tmp_path / "airflow"), tmp_path / "good"
-    incoming = put(tmp_path / "incoming", many("", broken_part, 2))
+def test_new_files_are_audited_trained_on_approved_and_inspected(tmp_path, tiny, small):
+    airflow = Airflow(tmp_path / "airflow", AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS="ada:admin")
+    passwords = airflow.home / "simple_auth_manager_passwords.json.generated"
+    passwords.write_text(json.dumps({"ada": "a"}))
+    good, incoming = tmp_path / "good", put(tmp_path / "incoming", many("", broken_part, 2))
     (airflow.dags / "loop.py").write_text(f"""
 # airflow
 from pathlib import PosixPath
@@ -141,14 +188,10 @@ from lvad_ops import audit_dag, files_asset, inspect_dag, retrain_dag
 good = {str(good)!r}
 new_files = files_asset(good, poll_seconds=1)
 audit_dag(good, name="set", schedule=new_files, settings=AuditSettings(**{tiny!r}))
-retrain_dag("set", settings=RetrainSettings(**{small!r}))
+retrain_dag("set", settings=RetrainSettings(**{small!r}), approval=True)
 inspect_dag({str(incoming)!r}, name="set", poll_seconds=1)
 """)
-
-    def events(asset):
-        sql = """SELECT e.extra FROM asset_event e JOIN asset a ON a.id = asset_id
-                 WHERE name LIKE ? ORDER BY e.id"""
-        return [json.loads(extra) for (extra,) in airflow.query(sql, f"lvad-ops/{asset}")]
+    events = partial(asset_events, airflow.home)
 
     with airflow.serving("triggerer --skip-serve-logs"):
         # With no model yet, the first inspection skips.
@@ -156,6 +199,18 @@ inspect_dag({str(incoming)!r}, name="set", poll_seconds=1)
         assert events("set/inspected") == []
 
         put(tmp_path / "arriving", many("", part, 30)).rename(good)
+        waiting = "SELECT run_id FROM task_instance WHERE task_id = 'approve' AND state IN (?, ?)"
+        ((run_id,),) = airflow.wait_until(
+            lambda: airflow.query(waiting, "deferred", "awaiting_input")
+        )
+        assert events("set/model") == []
+        api = log_in(airflow.url, "ada", "a")
+        request = (
+            f"api/v2/dags/lvad_retrain_set/dagRuns/{run_id}/taskInstances/approve/-1/hitlDetails"
+        )
+        asked = api.get(request).raise_for_status().json()
+        api.patch(request, json={"chosen_options": ["Approve"]}).raise_for_status()
+
         (first,) = airflow.wait_until(lambda: events("set/inspected"))
         assert (first["version"], first["flagged"], first["scored"]) == ("v1", 2, 2)
 
@@ -164,20 +219,18 @@ inspect_dag({str(incoming)!r}, name="set", poll_seconds=1)
         (second,) = airflow.wait_until(lambda: events("set/inspected")[1:])
 
     assert (second["images"], second["scored"]) == (3, 1)
-    assert [event["version"] for event in events("set/model")] == ["v1"]
+    (model,) = events("set/model")
+    assert asked["subject"] == "Put the new model of set live?"
+    figures = f"{model['pseudo_auroc']:.3f} | {model['false_alarms']} of {model['good_images']}"
+    assert f"| Candidate | v1 |  | {figures} |" in asked["body"]
     assert airflow.finished_runs("lvad_retrain_set") == ["success"]
     assert len(events("files/good-%")) == 1
 
-
-def test_approval_stands_between_the_gate_and_promotion_and_shows_the_figures():
-    from lvad_ops import retrain_dag
-
-    dag = retrain_dag("set", approval=True)
-    metrics = {"auroc": 0.98765, "pseudo_auroc": None, "false_alarms": 1, "good_images": 20}
-    facts = {"version": "v1", "candidate": metrics, "live_version": None, "live": None}
-    body = dag.get_template_env().from_string(dag.get_task("approve").body)
-
-    assert dag.get_task("approve").upstream_task_ids == {"evaluate"}
-    assert "approve" in dag.get_task("promote").upstream_task_ids
-    rendered = body.render(ti=SimpleNamespace(xcom_pull=lambda task_ids: facts))
-    assert rendered.split("--- |\n")[1].strip() == "| Candidate | v1 | 0.988 |  | 1 of 20 |"
+    home = tmp_path / "home"
+    lvad_ops.train(
+        good, name="set", settings=small, audit_settings=AuditSettings(**tiny), home=home
+    )
+    typed = lvad_ops_json("inspect", incoming, "--home", home)
+    assert second == airflow.returned("lvad_inspect_set", "gate")
+    assert second.keys() == {*typed, "step"}
+    assert_same_table(second["results"], typed["results"])

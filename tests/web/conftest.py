@@ -56,9 +56,16 @@ def filled(tmp_path_factory, tiny, small):
 
 
 @pytest.fixture(scope="module")
-def store_folder(filled, tmp_path_factory):
-    """A copy for one server, whose tests may change it."""
-    return shutil.copytree(filled.root, tmp_path_factory.mktemp("served") / "store")
+def served(tmp_path_factory):
+    """Where a module's one server looks for its store."""
+    return tmp_path_factory.mktemp("served") / "store"
+
+
+@pytest.fixture
+def store_folder(filled, served):
+    """A fresh copy of the store in that place, which the test may change."""
+    yield shutil.copytree(filled.root, served)
+    shutil.rmtree(served)
 
 
 @pytest.fixture(scope="module")

@@ -25,13 +25,15 @@ from tests.web.conftest import HOSTILE
 
 WRITE = {"X-Lvad-Ops": "1"}
 
+pytestmark = pytest.mark.usefixtures("store_folder")
+
 
 @pytest.fixture(scope="module")
-def airflow(tmp_path_factory, store_folder):
+def airflow(tmp_path_factory, served):
     airflow = Airflow(
         tmp_path_factory.mktemp("airflow"),
         prefix="/team/airflow",
-        AIRFLOW__LVAD_OPS__STORE=str(store_folder),
+        AIRFLOW__LVAD_OPS__STORE=str(served),
         AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS="vera:viewer,eddy:user",
     )
     passwords = airflow.home / "simple_auth_manager_passwords.json.generated"
@@ -259,7 +261,13 @@ def test_pages_outlive_the_cache(viewer, filled, store_folder):
     assert "has no picture of it" in get(viewer, filled.first)
 
 
-def test_the_api_server_has_loaded_no_torch(airflow):
+def test_the_api_server_has_loaded_no_torch(airflow, editor, filled):
+    for path in ("", "models/parts", filled.first, filled.training, filled.inspection):
+        get(editor, path)
+    get(editor, f"{filled.first}/images/0")
+    get(editor, f"{filled.first}/exports/clean.csv")
+    post(editor, f"{filled.drifted}/accept").raise_for_status()
+
     server = psutil.Process(airflow.process.pid)
     loaded = [m.path for process in (server, *server.children(True)) for m in process.memory_maps()]
 
