@@ -3,6 +3,7 @@
 "use strict";
 
 const DOUBLE_CLICK_MS = 500;
+const GATE_WAIT_MS = 30_000;
 
 const one = (selector) => document.querySelector(selector);
 const all = (selector) => [...document.querySelectorAll(selector)];
@@ -37,7 +38,7 @@ async function post(url, body) {
     });
     const answer = await response.json();
     if (response.ok) return answer;
-    toast(typeof answer.detail === "string" ? answer.detail : "That was refused.", { failed: true });
+    toast(typeof answer.detail === "string" ? answer.detail : "The request failed.", { failed: true });
   } catch {
     toast("Airflow did not answer. Reload to see whether that was saved.", { failed: true });
   }
@@ -65,6 +66,17 @@ function ignoreDoublePresses() {
   }, { capture: true });
 }
 
+// Reloaded at once, the page would tell the user to clear the task that has just been cleared.
+async function waitForGate() {
+  toast("Saved. Airflow is running the gate again, to update the asset.");
+  const deadline = Date.now() + GATE_WAIT_MS;
+  while (Date.now() < deadline) {
+    await new Promise((resume) => setTimeout(resume, 1000));
+    const html = await fetch(location.href).then((response) => response.text(), () => "");
+    if (!new DOMParser().parseFromString(html, "text/html").querySelector(".asset-behind")) return;
+  }
+}
+
 function wirePostButton(button) {
   const text = button.textContent;
   const rest = () => {
@@ -88,7 +100,8 @@ function wirePostButton(button) {
     lockAll(true);
     const answer = await post(button.dataset.post, JSON.parse(button.dataset.body));
     // Only Airflow's own API can clear a task. If that fails, the reloaded page says what remains.
-    if (answer?.next) await post(answer.next.url, answer.next.body);
+    const last = answer?.next ? await post(answer.next.url, answer.next.body) : answer;
+    if (last?.task_instances?.length) await waitForGate();
     if (answer) return location.reload();
     lockAll(false);
     rest();
