@@ -228,7 +228,10 @@ def test_a_home_that_airflow_cannot_use_is_refused(tmp_path):
     assert "Choose another folder with --home" in done.stderr
 
 
-def test_train_inspect_retrain_and_roll_back(home, small, tmp_path):
+def test_train_inspect_retrain_and_roll_back(small, tmp_path):
+    # With no other test's model in the home, the commands need no name.
+    home = tmp_path / "home"
+
     def command(*arguments, status=0):
         return lvad_ops_json(*arguments, "--home", home, status=status)
 

@@ -16,7 +16,7 @@ import lvad_ops
 from lvad_ops.home import Home
 from tests import servers
 from tests.airflow.harness import BIN, as_flags, asset_events, log_in, lvad_ops_json, query, run
-from tests.pictures import blue, green, many, noisy, part, put, red
+from tests.pictures import blue, green, many, part, put, red
 
 RELEASED_DAG_FILE = '''\
 """An Airflow DAG of the lvad-ops command. The .json file has its arguments."""
@@ -143,7 +143,7 @@ def test_a_commands_run_is_reviewed_and_a_batch_that_its_dag_held_back_is_accept
     facts = lvad_ops_json(*command)
     assert (facts["flagged"], facts["clean"]) == (1, 41)
 
-    put(photos, many("new", lambda n: noisy((140, 50, 170), n), 20))
+    put(photos, many("new", lambda n: green(n + 1), 20))
     trigger(up, "lvad_audit_set")
     assert finished(home, "lvad_audit_set") == "failed"
     assert asset_events(home.airflow, "set/audited") == []
