@@ -72,7 +72,9 @@ class FitLVADOperator(StageOperator):
 
         shards = [self.features] if isinstance(self.features, Mapping) else self.features
         extractions = [store.step(location_of(s), Extraction) for s in cast(Iterable[Any], shards)]
-        settings = settings_for(store, extractions[0].run_location, self.settings, AuditSettings)
+        settings = settings_for(
+            store, extractions[0].run_location, self.settings, AuditSettings, self.task_id
+        )
         step = fit(store, extractions, settings)
         return output(step, classes=len(step.classes))
 
@@ -117,7 +119,9 @@ class ScoreLVADOperator(StageOperator):
 
         models = store.step(location_of(self.models), Fit)
         step = score(
-            store, models, settings_for(store, models.run_location, self.settings, AuditSettings)
+            store,
+            models,
+            settings_for(store, models.run_location, self.settings, AuditSettings, self.task_id),
         )
         counts = step.counts.model_dump(exclude={"issues"})
         return output(step, results=store.folder.locate(step.results), **counts)
@@ -165,7 +169,9 @@ class CheckImagesOperator(SourceOperator):
         from lvad_ops.audits.steps.check import check
 
         scores = store.step(location_of(self.scores), Scores)
-        settings = settings_for(store, scores.run_location, self.settings, AuditSettings)
+        settings = settings_for(
+            store, scores.run_location, self.settings, AuditSettings, self.task_id
+        )
         step = check(store, scores, settings, self.open_source)
         return output(step, **step.facts(store.folder))
 
@@ -212,7 +218,9 @@ class AuditReportOperator(StageOperator):
 
         results = store.step(location_of(self.results), Checks)
         step = report(
-            store, results, settings_for(store, results.run_location, self.settings, GateSettings)
+            store,
+            results,
+            settings_for(store, results.run_location, self.settings, GateSettings, self.task_id),
         )
         return output(step, report=store.folder.locate(step.page))
 
@@ -258,7 +266,7 @@ class AuditGateOperator(StageOperator):
 
     def run_stage(self, store: Store, context: Context) -> Output:
         report = store.step(location_of(self.report), Report)
-        limits = settings_for(store, report.run_location, self.settings, GateSettings)
+        limits = settings_for(store, report.run_location, self.settings, GateSettings, self.task_id)
         verdict, facts, gauges = self.judge(store, report, limits)
         counts = {name: facts[name] for name in ("images", "flagged", "unreadable")}
         send_gauges(store.run_of(report), {**counts, **gauges, "passed": int(verdict.accepted)})

@@ -83,7 +83,7 @@ class ScanImagesOperator(SourceOperator):
         name = self.name or default_name(self.source)
         run = store.start_run(name, self.pipeline, origin_of(context))
         source = self.open_source(self.source)
-        settings = settings_for(store, run.location, self.settings, ScanSettings)
+        settings = settings_for(store, run.location, self.settings, ScanSettings, self.task_id)
         scanning = scan_for_audit if self.pipeline == "audit" else scan
         step = scanning(store, run, source, settings, self.open_source)
         return output(step, files=step.files_found, read=step.files_read)
@@ -130,7 +130,9 @@ class PlanShardsOperator(StageOperator):
 
         scan = store.step(location_of(self.scan), Scan)
         step = plan(
-            store, scan, settings_for(store, scan.run_location, self.settings, FeatureSettings)
+            store,
+            scan,
+            settings_for(store, scan.run_location, self.settings, FeatureSettings, self.task_id),
         )
         return [output(step, shard=shard) for shard in range(step.shards)]
 
@@ -186,7 +188,9 @@ class ExtractFeaturesOperator(SourceOperator):
 
         if self.shard is None:
             scan = store.step(location_of(self.scan), Scan)
-            settings = settings_for(store, scan.run_location, self.settings, FeatureSettings)
+            settings = settings_for(
+                store, scan.run_location, self.settings, FeatureSettings, self.task_id
+            )
             planned, shard = plan(store, scan, settings, max_shards=1), 0
         else:
             planned = store.step(location_of(self.shard), Plan)

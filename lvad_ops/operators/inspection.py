@@ -90,7 +90,9 @@ class InspectionReportOperator(AuditReportOperator):
         from lvad_ops.defects.inspection.report import report
 
         inspection = store.step(location_of(self.results), Inspection)
-        limits = settings_for(store, inspection.run_location, self.settings, GateSettings)
+        limits = settings_for(
+            store, inspection.run_location, self.settings, GateSettings, self.task_id
+        )
         step = report(store, inspection, limits)
         return output(step, report=store.folder.locate(step.page))
 

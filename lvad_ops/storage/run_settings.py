@@ -20,9 +20,7 @@ class RunSettings(Step):
     given: dict[str, dict[str, Any]]
 
 
-def settings_for(
-    store: Store, run_location: str, given: S | None, kind: type[S], task: str = ""
-) -> S:
+def settings_for(store: Store, run_location: str, given: S | None, kind: type[S], task: str) -> S:
     """The settings that `task` is to use: those `given`, or else those of the tasks before it.
 
     A task that runs again replaces its own settings, so that one the user has taken out is gone.
