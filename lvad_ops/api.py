@@ -342,7 +342,9 @@ def inspect(
         settings=InspectSettings.model_validate(settings or {}),
     )
     result = defects.run_inspection(place.store, job.source, job.name, job.settings)
-    save_job(job, place.jobs)
+    # A look at one image must not replace the folder that the name's DAG inspects.
+    if not result.is_single_file:
+        save_job(job, place.jobs)
     _prune(place.store)
     return result
 

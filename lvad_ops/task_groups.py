@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
 from typing import Any
 
 from airflow.providers.standard.operators.hitl import ApprovalOperator
-from airflow.sdk import TaskGroup, XComArg
+from airflow.sdk import BaseOperator, TaskGroup, XComArg
 
 from lvad_ops import operators
 from lvad_ops.audits.settings import AuditSettings
@@ -37,6 +38,11 @@ class PipelineGroup(TaskGroup):
     """A task group with the `output` of its last step, for later tasks to take."""
 
     output: XComArg
+
+    def get_leaves(self) -> Generator[BaseOperator, None, None]:
+        """The tasks after this group neither wait for its pruning nor fail with it."""
+        leaves = super().get_leaves()
+        return (task for task in leaves if not isinstance(task, operators.PruneStoreOperator))
 
 
 def audit_task_group(

@@ -87,12 +87,12 @@ class AuditResult(Result):
         report = audit.store.step(verdict.report, Report) if verdict else None
         if not verdict or not report or report.results != audit.checks.location:
             raise InputError(f"The last audit of {self.name} has not reached its gate.")
-        self._verdict, self._report = verdict, report
+        self.verdict, self._report = verdict, report
 
     @property
     def breaches(self) -> list[str]:
         """A sentence for each reason why the gate failed. It is empty if the gate passed."""
-        return self._verdict.breaches
+        return self.verdict.breaches
 
     @property
     def report(self) -> str:

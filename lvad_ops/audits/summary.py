@@ -62,7 +62,7 @@ class ClassDrift(BaseModel):
     pooled: bool
     arrivals: int
     effect: float
-    # Of the arrivals, those that earlier audits let through because they were too few to be sure.
+    # Of the new images, those that earlier audits let through because they were too few to be sure.
     earlier: int = 0
 
 

@@ -46,7 +46,7 @@ def changes(changed: Changes) -> str:
 def drift(found: Drift | None) -> str:
     if found is None:
         return "Not tested: there is no accepted audit to compare with."
-    arrivals = count(found.arrivals, "image")
+    images = count(found.arrivals, "image")
     since = f"since the accepted audit of {found.since:%Y-%m-%d %H:%M} UTC"
     if found.unsettled:
         return "Large: a batch that was refused before is still among the images."
@@ -59,12 +59,12 @@ def drift(found: Drift | None) -> str:
             "them for the present settings."
         )
     if found.p_value is None or found.effect is None:
-        return f"Not tested: too few known images to compare with the {arrivals} new {since}."
+        return f"Not tested: too few known images to compare with the {images} new {since}."
     chance = "p < 0.0001" if found.p_value < 1e-4 else f"p = {found.p_value:.2g}"
     if not found.detected:
-        return f"None in the {arrivals} new {since} ({chance})."
+        return f"None in the {images} new {since} ({chance})."
     return (
-        f"{'Large' if found.large else 'Slight'}: of the {arrivals} new {since}, "
+        f"{'Large' if found.large else 'Slight'}: of the {images} new {since}, "
         f"{found.effect:.0%} are unlike those before ({chance})"
         f"{''.join(map(_class_drift, found.classes[:_MOST_NAMED]))}."
     )

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import TypeVar
 
+from filelock import FileLock
+
 import lvad_ops
 from lvad_ops.audits.review.decisions import Decisions
 from lvad_ops.audits.settings import AuditSettings
@@ -32,10 +34,12 @@ def demo(home: options.HomeOption = DEFAULT_HOME) -> None:
     with terminal.failures_explained():
         place = Home.prepare(home)
         # An Airflow of its own, or the scheduler of `lvad-ops up` would run the same tasks too.
-        dags = _Dags(place, EmbeddedAirflow.prepare(place.root / "demo" / "airflow", place.store))
-        _audit_photos(dags)
-        terminal.say()
-        _inspect_parts(dags)
+        airflow = EmbeddedAirflow.prepare(place.root / "demo" / "airflow", place.store)
+        # Two demos in one home would replace each other's sample data, so they take turns.
+        with FileLock(airflow.folder / "demo.lock"):
+            _audit_photos(_Dags(place, airflow))
+            terminal.say()
+            _inspect_parts(_Dags(place, airflow))
     elsewhere = [] if home == DEFAULT_HOME else ["--home", str(place.root)]
     terminal.say(f"\nTo see these runs in Airflow: {shlex.join([sys.argv[0], 'up', *elsewhere])}")
 

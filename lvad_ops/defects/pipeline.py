@@ -35,7 +35,7 @@ def run_training(
     labelled = None if validation is None else Folder.at(validation)
     try:
         with run_in_process(store, audit.name, "retrain") as origin:
-            selection = select(store, audit.name, origin, settings, labelled)
+            selection = select(store, audit.name, origin, settings, labelled, verdict=audit.verdict)
             evaluation = _train_and_evaluate(store, selection)
             if evaluation.accepted:
                 promote(store, evaluation)

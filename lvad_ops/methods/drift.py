@@ -18,7 +18,7 @@ NEIGHBOURS = 20
 # A new image is unfamiliar if it is further out than this share of the known ones,
 FAMILIAR_SHARE = 0.95
 # with that held between these deviations. The first ignores the slightest changes on a production
-# line. The second keeps strangers among the known images from making everything familiar.
+# line. The second keeps outliers among the known images from making everything familiar.
 FAMILIAR_DEVIATIONS = (1.5, 3.0)
 # The least novelty of a picture that is dark, bright, blurry or blank beside the known ones.
 FAULTY_DEVIATIONS = 4.0

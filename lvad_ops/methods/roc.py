@@ -13,7 +13,7 @@ _SIGNIFICANCE = 0.05
 
 
 @dataclass(frozen=True)
-class Scores:
+class LabelledScores:
     """A detector's scores on good images and on defective ones."""
 
     good: NDArray[np.float64]

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from lvad_ops.storage.records import Step
 from lvad_ops.storage.store import Store
 
 
@@ -13,16 +12,17 @@ def latest_path(name: str, file: str = "") -> str:
     return f"runs/{name}/latest/{file}".rstrip("/")
 
 
-def publish_latest(store: Store, step: Step, files: Mapping[str, str | None]) -> None:
-    """Copy each of the stored `files` to its stable name, or delete the copy where it is None.
+def publish_latest(store: Store, name: str, newest: Callable[[], Mapping[str, str | None]]) -> None:
+    """Copy the stored files that `newest` finds to their stable names. None deletes a copy.
 
-    Nothing happens if a later run has reached this kind of step, as when an old task is cleared.
+    Runs can overlap, and end in any order. So each publishes the store's newest files and not its
+    own, and does so again if they have changed while it was copying.
     """
-    run = store.run_of(step)
-    if next(store.steps(run.name, run.pipeline, type(step))).location != step.location:
-        return
-    for name, original in files.items():
-        if original is None:
-            store.folder.delete(latest_path(run.name, name))
-        else:
-            store.folder.copy(original, latest_path(run.name, name))
+    published = None
+    while (files := newest()) != published:
+        for file, original in files.items():
+            if original is None:
+                store.folder.delete(latest_path(name, file))
+            else:
+                store.folder.copy(original, latest_path(name, file))
+        published = files

@@ -71,7 +71,7 @@ def test_two_task_groups_of_each_kind_fit_in_one_dag():
     assert set(DagSerialization.from_dict(DagSerialization.to_dict(dag)).task_ids) == expected
     last_tasks = [group.output.operator.task_id for group in (audit, train, inspect)]
     assert last_tasks == ["audit_b.gate", "train_b.promote", "inspect_b.gate"]
-    assert "audit_b.gate" in dag.get_task("train_b.select").upstream_task_ids
+    assert dag.get_task("train_b.select").upstream_task_ids == {"audit_b.gate"}
 
     # Each approval shows the figures of its own group's candidate.
     approve = dag.get_task("train_b.approve")

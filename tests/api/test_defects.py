@@ -10,6 +10,7 @@ from PIL import Image
 
 import lvad_ops
 from lvad_ops import DefectDetector, InputError
+from lvad_ops.home import Home
 from tests.pictures import broken_part, encoded, part
 
 
@@ -91,6 +92,7 @@ def test_one_file_is_inspected_alone(inspected, parts, parts_home, tmp_path):
     assert (row.path, row.score) == ("broken.png", inspected.to_pandas().score[0])
     assert result.heatmap(row.path).shape == (96, 96)
     assert (home / "store/runs/parts/latest/inspection.html").exists()
+    assert "broken.png" not in (Home.at(home).jobs / "inspect_parts.json").read_text()
 
 
 def test_every_form_of_an_image_gets_the_same_score(detector, tmp_path):

@@ -54,7 +54,7 @@ def test_more_of_the_same_is_no_drift_even_if_all_in_one_class(audit, source):
     assert result.verdict.accepted
 
 
-def test_a_few_strangers_are_flagged_but_stop_nothing(audit, source):
+def test_a_few_outliers_are_flagged_but_stop_nothing(audit, source):
     audit(put(source, many("", red, 60)))
 
     result = audit(put(source, many("new", blue, 5)))
@@ -86,7 +86,7 @@ def test_a_large_bad_batch_stays_out_until_it_is_accepted(audit, store, source, 
     assert sum(choose().roles.values()) >= 90
     after = audit(source)
     assert (after.summary.drift.arrivals, after.verdict.accepted) == (0, True)
-    with pytest.raises(InputError, match="not refused any drift"):
+    with pytest.raises(InputError, match="has not failed for drift"):
         accept(after.stored, "ana")
 
 

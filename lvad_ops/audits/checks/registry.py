@@ -49,6 +49,11 @@ def load_check(name: str, options: CheckOptions) -> Check:
     try:
         kind = pkgutil.resolve_name(BUILT_IN.get(name, name))
     except (ImportError, AttributeError, ValueError) as error:
+        if name.startswith("__main__."):
+            raise InputError(
+                f"The check {name} was defined in another script or notebook. Move it to a module "
+                "that can be imported, and audit again with that."
+            ) from error
         raise InputError(
             f"The check {name} cannot be imported: {error}. Give a path such as "
             "my_checks.TooSmall, whose module is installed or on PYTHONPATH, or one of the "

@@ -78,7 +78,7 @@ def find_drift(
     )
     known = drift_samples.find_known_images(db, present, baseline.results, rejected, cached)
     grouped = drift_samples.assign_groups(db, new, known)
-    samples = drift_samples.line_up_samples(db, grouped, known)
+    samples = drift_samples.number_samples(db, grouped, known)
     tested = list(_test_classes(db, features, samples))
     images = db.value("SELECT count(DISTINCT copy_group) FROM present", present=present)
     summary, drifted = _judge(summary, tested, images)
@@ -92,7 +92,7 @@ def find_drift(
         """
         SELECT n.path, n.arrived, g.pooled, t.novelty, t.unfamiliar,
                drifted: coalesce(t.drifted, g.untested AND n.arrived AND $untested),
-               -- In a class with no arrivals, those that were watched still are.
+               -- In a class with no new images, those that were watched still are.
                watched: coalesce(t.watched, NOT n.arrived)
         FROM new n JOIN grouped g USING (copy_group)
         LEFT JOIN (FROM samples JOIN tested USING (position)) t USING (copy_group)

@@ -114,8 +114,8 @@ def assign_groups(db: Workspace, new: Relation, known: Relation) -> Relation:
     )
 
 
-def line_up_samples(db: Workspace, grouped: Relation, known: Relation) -> Relation:
-    """Give a `position` to the known images and then the new, of each group with an arrival."""
+def number_samples(db: Workspace, grouped: Relation, known: Relation) -> Relation:
+    """Give a `position` to the known images and then the new, of each group with a new image."""
     return db.table(
         """
         WITH groups AS (SELECT DISTINCT pooled, label FROM grouped WHERE arrived AND NOT untested),

@@ -7,7 +7,7 @@ from contextlib import suppress
 from lvad_ops.audits.review.apply_decisions import decided_now, history_since
 from lvad_ops.audits.review.decisions import Decision, Decisions, Target
 from lvad_ops.audits.review.waivers import standing_of
-from lvad_ops.audits.steps.gate import judge, record_verdict
+from lvad_ops.audits.steps.gate import judge, publish, record_verdict
 from lvad_ops.audits.steps.report import report
 from lvad_ops.audits.steps.results import revise_results
 from lvad_ops.audits.stored import StoredAudit, last_audit
@@ -30,8 +30,7 @@ def accept(audit: StoredAudit, by: str) -> Verdict:
     verdict = store.latest(run.location, Verdict)
     if verdict is None or not (verdict.drift or verdict.losses):
         raise InputError(
-            "The gate of this audit has not refused any drift or lost images, so there is "
-            "nothing to accept."
+            "This audit has not failed for drift or lost images, so there is nothing to accept."
         )
     if last_audit(store, run.name).run != run:
         raise InputError(f"{run.name} has been audited again since. Accept that audit instead.")
@@ -39,6 +38,7 @@ def accept(audit: StoredAudit, by: str) -> Verdict:
     if standing is None or standing.decision is None:
         Decisions(store, run.name).accept(run.location, _batch(audit), by)
     elif verdict.drift_acceptance == standing:
+        publish(store, run.name)
         return verdict
     return _revise(audit, verdict)
 

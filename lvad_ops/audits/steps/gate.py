@@ -90,18 +90,27 @@ def _left_open_by_small_classes(summary: Summary, limits: GateSettings) -> dict[
 def record_verdict(
     store: Store, report: Report, judgement: Judgement, task: str | None, by_task: bool = True
 ) -> Verdict:
-    """Commit the verdict, and bring the name's latest files up to date.
+    verdict = rules.commit_verdict(store, report, judgement, task, by_task)
+    publish(store, store.run_of(report).name)
+    return verdict
+
+
+def publish(store: Store, name: str) -> None:
+    """Bring the name's latest files up to date.
 
     The clean manifest there is that of the last audit that passed, so that it is safe to train on.
     """
-    verdict = rules.commit_verdict(store, report, judgement, task, by_task)
-    passed = last_accepted(store, store.run_of(report).name)
-    checks = store.step(report.results, Checks)
-    files = {
-        "audit.html": report.page,
-        "audit.parquet": checks.results,
-        "findings.parquet": checks.findings,
-        "clean.parquet": StoredAudit.judged_by(store, passed).checks.clean if passed else None,
-    }
-    publish_latest(store, verdict, files)
-    return verdict
+
+    def newest() -> dict[str, str | None]:
+        report = store.step(next(store.steps(name, "audit", Verdict)).report, Report)
+        checks, passed = store.step(report.results, Checks), last_accepted(store, name)
+        clean = StoredAudit.judged_by(store, passed).checks.clean if passed else None
+        return {
+            "audit.html": report.page,
+            "audit.parquet": checks.results,
+            "findings.parquet": checks.findings,
+            # After an undo, the last audit that passed can be so old that its files are deleted.
+            "clean.parquet": clean if clean and store.folder.exists(clean) else None,
+        }
+
+    publish_latest(store, name, newest)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from lvad_ops.defects.inspection.records import Inspection
 from lvad_ops.errors import InputError
 from lvad_ops.gates import limits as rules
@@ -18,9 +20,15 @@ def gate(store: Store, report: Report, limits: GateSettings, task: str | None = 
     if unchecked := rules.unchecked_limits(limits, reasons):
         raise InputError(" ".join(unchecked))
     verdict = rules.commit_verdict(store, report, judge(report.counts, limits), task)
-    results = store.step(report.results, Inspection).results
-    publish_latest(store, verdict, {"inspection.html": report.page, "inspection.parquet": results})
+    name = store.run_of(report).name
+    publish_latest(store, name, partial(_newest_files, store, name))
     return verdict
+
+
+def _newest_files(store: Store, name: str) -> dict[str, str]:
+    report = store.step(next(store.steps(name, "inspect", Verdict)).report, Report)
+    results = store.step(report.results, Inspection).results
+    return {"inspection.html": report.page, "inspection.parquet": results}
 
 
 def judge(counts: Counts, limits: GateSettings) -> Judgement:

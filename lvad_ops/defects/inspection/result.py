@@ -60,7 +60,8 @@ class InspectionResult(Result):
         super().__init__(store, store.run_of(verdict).name)
         self._verdict, self._report = verdict, store.step(verdict.report, Report)
         self._inspection = store.step(self._report.results, Inspection)
-        self._source = shown(store.step(self._inspection.scan, Scan).given)
+        scan = store.step(self._inspection.scan, Scan)
+        self._source, self.is_single_file = shown(scan.given), scan.single_file is not None
         self._cache = ScoreCache(store, self._inspection.cache_key)
         self.version: str = self._inspection.version
         self.summary: InspectionSummary = self._inspection.summary

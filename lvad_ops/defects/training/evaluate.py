@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from lvad_ops.defects.training.model_gate import Trial
 from lvad_ops.defects.training.select import selected, trained_on
 from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import InputError, Pruned
-from lvad_ops.methods.roc import Scores
+from lvad_ops.methods.roc import LabelledScores
 from lvad_ops.report.latest import publish_latest
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
@@ -57,9 +58,14 @@ def evaluate(
         best=model_gate.best_versions(version, candidate, earlier),
     )
     store.commit(step)
-    sheet = store.step(training.samples, PseudoDefects).contact_sheet
-    publish_latest(store, step, {"pseudo-defects.jpg": sheet})
+    publish_latest(store, models.name, partial(_newest_files, store, models))
     return step
+
+
+def _newest_files(store: Store, models: Models) -> dict[str, str]:
+    run = next(store.steps(models.name, "retrain", Evaluation)).run_location
+    samples = store.latest(run, PseudoDefects)
+    return {"pseudo-defects.jpg": samples.contact_sheet} if samples else {}
 
 
 def _load(store: Store, version: Version, live: str, name: str) -> DefectDetector:
@@ -100,7 +106,7 @@ def _trials(
         pseudo = score_pseudo_defects(held_out, source, detectors)
         if real:
             pairs = zip(real, pseudo, strict=True)
-            pseudo = [Scores(np.concatenate([r.good, p.good]), p.defects) for r, p in pairs]
+            pseudo = [LabelledScores(np.concatenate([r.good, p.good]), p.defects) for r, p in pairs]
         return _as_trials(detectors, pseudo, labelled=False)
 
     for kind, scores in (("good", real[0].good), ("defective", real[0].defects)):
@@ -114,7 +120,7 @@ def _trials(
 
 
 def _as_trials(
-    detectors: list[DefectDetector], scores: list[Scores], *, labelled: bool
+    detectors: list[DefectDetector], scores: list[LabelledScores], *, labelled: bool
 ) -> list[Trial]:
     pairs = zip(detectors, scores, strict=True)
     return [Trial(detector.calibration, own, labelled) for detector, own in pairs]

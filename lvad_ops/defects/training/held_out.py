@@ -15,7 +15,7 @@ from lvad_ops.defects.detectors.detector import DefectDetector
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.images.frames import Pixels, to_frame
 from lvad_ops.methods import cutpaste
-from lvad_ops.methods.roc import Scores
+from lvad_ops.methods.roc import LabelledScores
 from lvad_ops.progress import Progress
 from lvad_ops.scans.pictures import decoded, load_frames
 from lvad_ops.storage.folder import Folder
@@ -31,14 +31,14 @@ Case = tuple[str, list[Pixels]]
 
 def score_labelled(
     rows: list[Row], folder: Folder, detectors: list[DefectDetector]
-) -> list[Scores]:
+) -> list[LabelledScores]:
     """Return each detector's scores for the validation images that can be read."""
     return _score(_labelled_cases(rows, folder, detectors), detectors, len(rows))
 
 
 def score_pseudo_defects(
     rows: list[Row], source: Folder, detectors: list[DefectDetector]
-) -> list[Scores]:
+) -> list[LabelledScores]:
     """Return each detector's scores for good images and for pseudo-defects made from them."""
     return _score(_pseudo_cases(rows, source, detectors), detectors, len(rows) + PSEUDO_DEFECTS)
 
@@ -85,7 +85,9 @@ def _pseudo_cases(
     yield from (("pseudo", for_each_detector(sample.render)) for sample in made.samples)
 
 
-def _score(cases: Iterable[Case], detectors: list[DefectDetector], total: int) -> list[Scores]:
+def _score(
+    cases: Iterable[Case], detectors: list[DefectDetector], total: int
+) -> list[LabelledScores]:
     progress = Progress("Evaluating", total)
     kinds: list[str] = []
     columns: list[list[float]] = [[] for _ in detectors]
@@ -96,4 +98,6 @@ def _score(cases: Iterable[Case], detectors: list[DefectDetector], total: int) -
             columns[number] += detector.score_frames(frames)[0].tolist()
         progress.advance(len(batch))
     is_good = np.array([kind == "good" for kind in kinds], bool)
-    return [Scores(np.array(column)[is_good], np.array(column)[~is_good]) for column in columns]
+    return [
+        LabelledScores(np.array(column)[is_good], np.array(column)[~is_good]) for column in columns
+    ]

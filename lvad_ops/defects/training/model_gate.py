@@ -10,7 +10,7 @@ from lvad_ops.defects.records import BestVersions, Evaluation, Metrics
 from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.defects.versions import Change, Models
 from lvad_ops.methods.calibration import Calibration
-from lvad_ops.methods.roc import Scores
+from lvad_ops.methods.roc import LabelledScores
 from lvad_ops.storage.records import run_location_of
 from lvad_ops.storage.store import Store
 
@@ -27,11 +27,11 @@ class Trial:
     """One model's scores on the images that all the compared models were given."""
 
     calibration: Calibration
-    # Scores on labelled defects if `labelled`, and otherwise on pseudo-defects.
-    scores: Scores
+    # LabelledScores on labelled defects if `labelled`, and otherwise on pseudo-defects.
+    scores: LabelledScores
     labelled: bool
-    # Scores on pseudo-defects, where the labelled images are too few to rule out chance.
-    backup: Scores | None = None
+    # LabelledScores on pseudo-defects, where the labelled images are too few to rule out chance.
+    backup: LabelledScores | None = None
 
     @property
     def defects(self) -> str:

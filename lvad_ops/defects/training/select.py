@@ -18,6 +18,7 @@ from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.defects.training.training_set import find_good_images, validation_images
 from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import InputError, NothingToDo
+from lvad_ops.gates.records import Verdict
 from lvad_ops.images.decode import THUMBNAIL_SIDE
 from lvad_ops.images.frames import frame_size
 from lvad_ops.methods import holdout
@@ -41,13 +42,14 @@ def select(
     settings: RetrainSettings,
     validation: Folder | None,
     needs_approval: bool = False,
+    verdict: Verdict | None = None,
 ) -> Selection:
     """Start a retraining, and commit its training, calibration, gate and validation images.
 
     The images come from the last accepted audit in the store, whichever event triggered the run.
     Raise `NothingToDo` if the images and settings are those of the last candidate.
     """
-    verdict = last_accepted(store, name)
+    verdict = verdict or last_accepted(store, name)
     if verdict is None:
         raise InputError(
             f"No audit of {name} has passed its gate, so there is nothing to train on."
