@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import getpass
+import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
@@ -12,6 +13,7 @@ from typing import TYPE_CHECKING, Any, get_args
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from more_itertools import collapse
 from numpy.typing import NDArray
 
 from lvad_ops import phrases
@@ -33,6 +35,12 @@ from lvad_ops.storage.tables import read_table
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+log = logging.getLogger(__name__)
+
+# A path as the results have it, or the number of a row.
+ImagePath = str | os.PathLike[str] | int
 
 
 class AuditResult(Result):
@@ -213,7 +221,7 @@ class AuditResult(Result):
     def decide(
         self,
         action: Action,
-        *paths: str | os.PathLike[str] | int,
+        *paths: ImagePath | Iterable[ImagePath],
         label: object = None,
         issue: str | None = None,
         arrived: bool = False,
@@ -228,7 +236,7 @@ class AuditResult(Result):
         action : {"keep", "remove", "relabel"}
             Clear an image's findings, leave it out of the data set, or give it another class. No
             file is touched.
-        *paths : str, path or int
+        *paths : str, path or int, or lists of those
             Files or folders, as the results name them, or numbers of rows of `to_pandas`. With
             none, the conditions below choose.
         label : str or number, optional
@@ -251,8 +259,14 @@ class AuditResult(Result):
         """
         if action not in get_args(Action):
             raise InputError(f"The action must be keep, remove or relabel, not {action!r}.")
-        choice = decide.Choice(tuple(map(self._path_of, paths)), issue, arrived, drifted)
-        return decide.decide(self._audit, action, choice, getpass.getuser(), as_text(label))
+        named = collapse(paths, base_type=os.PathLike)
+        choice = decide.Choice(tuple(map(self._path_of, named)), issue, arrived, drifted)
+        if paths and not choice.paths:
+            raise InputError("The list of paths is empty, so no images were chosen.")
+        made = decide.decide(self._audit, action, choice, getpass.getuser(), as_text(label))
+        for sentence in wording.side_effects(made, self.summary, issue):
+            log.warning("%s", sentence)
+        return made
 
     def accept(self) -> AuditResult:
         """Waive the drift or the loss that failed the gate, as `lvad-ops accept` does.

@@ -106,6 +106,27 @@ def decision(made: Decision) -> str:
     )
 
 
+def side_effects(made: Decision, summary: Summary, chosen_issue: str | None) -> list[str]:
+    """A sentence for each consequence of a decision that the reviewer may not expect."""
+    sentences = []
+    if twins := {path for target in made.targets for path in target.staying}:
+        others = f"{len(twins):,} with the same bytes"
+        if made.action == "remove":
+            sentences.append(f"{others} will stay, such as {min(twins)}.")
+        elif made.action == "keep":
+            sentences.append(
+                f"{others}, such as {min(twins)}, are clean only if you keep them too."
+            )
+    also = {issue for target in made.targets for issue in target.issues} - {chosen_issue}
+    if made.action == "keep" and chosen_issue and also:
+        sentences.append(f"This also drops their other findings: {issue_names(sorted(also))}.")
+    if made.label and made.label not in {group.label for group in summary.classes}:
+        sentences.append(
+            f"{made.label} is a new class. If that is a slip, run `lvad-ops review undo`."
+        )
+    return sentences
+
+
 def decided(made: Decision) -> str:
     return f"{PAST[made.action]}{f' as {made.label}' if made.label else ''} by {made.by}"
 

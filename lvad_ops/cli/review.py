@@ -209,19 +209,9 @@ def _decide(
     with terminal.failures_explained(as_json):
         audit = _last_audit(store, home, name)
         made = decide(audit, action, choice, getpass.getuser(), label)
-    text = f"Decision {made.number}: {wording.decision(made)}"
-    if staying := {
-        path for target in made.targets if action == "remove" for path in target.staying
-    }:
-        text += f"\n{len(staying):,} with the same bytes will stay, such as {min(staying)}."
-    if action == "keep" and (twins := {path for target in made.targets for path in target.staying}):
-        text += (
-            f"\n{len(twins):,} with the same bytes, such as {min(twins)}, are clean only if you "
-            "keep them too."
-        )
-    if label and made.label not in {group.label for group in audit.checks.summary.classes}:
-        text += f"\n{made.label} is a new class. If that is a slip, run `lvad-ops review undo`."
-    _conclude(as_json, _facts(made), text)
+    lines = [f"Decision {made.number}: {wording.decision(made)}"]
+    lines += wording.side_effects(made, audit.checks.summary, choice.issue)
+    _conclude(as_json, _facts(made), "\n".join(lines))
 
 
 def _last_audit(store: str | None, home: Path, name: str | None) -> StoredAudit:

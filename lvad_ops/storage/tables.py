@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,6 +22,7 @@ Relation = duckdb.DuckDBPyRelation
 Row = dict[str, Any]
 
 BATCH_ROWS = 16_384
+_INTERRUPTED = re.compile(r"^Query interrupted$|\bKeyboardInterrupt\b")
 _SQL_MEMORY = "1GB"
 # Each thread needs buffers of its own within that memory limit.
 _MOST_SQL_THREADS = 4
@@ -89,9 +91,14 @@ class Workspace:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
         self._db.close()
         self._scratch.cleanup()
+        # DuckDB turns Ctrl-C into errors of its own, which `except Exception` would swallow.
+        while isinstance(error, Exception):
+            if isinstance(error, RuntimeError | duckdb.Error) and _INTERRUPTED.search(str(error)):
+                raise KeyboardInterrupt from None
+            error = error.__cause__
 
     def read(self, folder: Folder, path: str, schema: pa.Schema) -> Relation:
         """Load a Parquet file. Columns of `schema` that the file lacks are null."""

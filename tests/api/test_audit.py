@@ -83,6 +83,18 @@ def test_similar_explains_what_it_cannot_use(audited, tmp_path):
         audited.similar(0, k=0)
 
 
+def test_a_decision_warns_of_what_else_it_does(photos, tiny, caplog):
+    result = lvad_ops.audit(photos, settings=tiny)
+
+    result.decide("keep", issue="label")
+    result.decide("relabel", ["red/001.png", "red/002.png"], label="gren")
+
+    assert "also drops their other findings: outlier" in caplog.text
+    assert "gren is a new class" in caplog.text
+    with pytest.raises(InputError, match="list of paths is empty"):
+        result.decide("remove", [], issue="outlier")
+
+
 def test_decisions_reach_the_export_at_once_and_the_next_audit(photos, tiny, tmp_path):
     result = lvad_ops.audit(photos, settings=tiny)
     result.decide("keep", photos / "red/odd.png")

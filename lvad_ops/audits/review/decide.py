@@ -150,5 +150,5 @@ def _targets(db: Workspace, audit: Decided, chosen: Relation, action: Action) ->
     )
     targets = [Target(**row) for row in rows]
     if not targets:
-        raise InputError("No image of the last audit meets those conditions.")
+        raise InputError("No image of this audit meets those conditions.")
     return targets
