@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test lint constraints
+.PHONY: install demo test test-slow test-release lint constraints
 
 install: $(INSTALLED)
 
@@ -16,7 +17,13 @@ demo: $(INSTALLED)
 	$(BIN)/lvad-ops demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(PYTEST) -m 'not slow and not release'
+
+test-slow: $(INSTALLED)
+	$(PYTEST) -m slow
+
+test-release: $(INSTALLED)
+	$(PYTEST) -m release
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

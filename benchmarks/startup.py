@@ -52,7 +52,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a data set of about 100 photos")
     parser.add_argument("release", type=Path, help="a checkout of the first release")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     photos, release = arguments.photos.resolve(), arguments.release.resolve()
     if not (release / "lvad_ops").is_dir():

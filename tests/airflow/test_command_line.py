@@ -182,6 +182,7 @@ def test_without_network_or_cached_weights_the_error_offers_a_local_file(home, t
     assert "--weights FILE" in done.stderr
 
 
+@pytest.mark.release
 def test_the_demo_runs_from_a_built_wheel_and_finds_what_it_planted(tmp_path):
     site = tmp_path / "site"
     built = run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "-o", tmp_path, ROOT)

@@ -17,6 +17,8 @@ from lvad_ops import AuditSettings
 from tests.airflow.harness import ROOT, Airflow, as_flags, asset_events, log_in, lvad_ops_json, run
 from tests.pictures import blue, broken_part, green, many, noisy, part, put, red
 
+pytestmark = pytest.mark.slow
+
 HERE = Path(__file__).parent
 
 

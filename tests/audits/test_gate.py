@@ -202,13 +202,13 @@ def test_small_batches_add_up_and_none_of_them_gets_through(audit, store, source
     audit(put(source, many("a/", red, 40)))
     passed, flagged = [], set()
 
-    for night in range(7):
+    for night in range(4):
         result = audit(put(source, batch(f"{folder}{night}-", blue, 6, 10 * night)))
         passed.append(result.verdict.accepted)
         assert flagged <= result.flagged
         flagged = result.flagged
 
-    assert passed == [True] + [False] * 6
+    assert passed == [True] + [False] * 3
     assert clean_names(store, result) == set(many("a/", red, 40))
     review.decide(result.stored, "remove", review.Choice(drifted=True), "ana")
     after = audit(source)

@@ -69,6 +69,7 @@ inspect_dag("s3://lvad-ops/incoming", schedule=model_asset("parts"), **common)
         )
 
 
+@pytest.mark.release
 def test_shards_run_on_both_workers_and_only_the_lost_one_is_repeated(ran):
     shards = ran.airflow.query(SHARDS)
 
@@ -77,6 +78,7 @@ def test_shards_run_on_both_workers_and_only_the_lost_one_is_repeated(ran):
     assert all(host != ran.lost for host, _, tries in shards if tries == 2)
 
 
+@pytest.mark.release
 def test_the_verdicts_equal_a_single_process_runs(ran, tiny, tmp_path):
     results = ran.airflow.s3.cat_file(ran.events["lvad-ops/parts/audited"]["results"])
     rows = {row["path"]: row for row in pq.read_table(io.BytesIO(results)).to_pylist()}
@@ -87,6 +89,7 @@ def test_the_verdicts_equal_a_single_process_runs(ran, tiny, tmp_path):
     assert {ODD, "again.png"} <= alone.flagged
 
 
+@pytest.mark.release
 def test_a_model_is_trained_and_inspects_with_heavy_tasks_on_their_own_queue(ran):
     inspected = ran.events["lvad-ops/parts/inspected"]
     heavy = ran.airflow.query("SELECT DISTINCT task_id FROM task_instance WHERE queue = 'heavy'")
@@ -95,6 +98,7 @@ def test_a_model_is_trained_and_inspects_with_heavy_tasks_on_their_own_queue(ran
     assert sorted(heavy) == [("evaluate",), ("extract",), ("inspect",), ("train",)]
 
 
+@pytest.mark.release
 def test_the_pages_read_the_store_and_the_originals_from_the_bucket(ran):
     client = log_in(ran.airflow.url, "admin", ran.airflow.secrets["ADMIN_PASSWORD"])
     audit = ran.events["lvad-ops/parts/audited"]["step"].rsplit("/", 2)[0]
@@ -109,6 +113,7 @@ def test_the_pages_read_the_store_and_the_originals_from_the_bucket(ran):
     assert Image.open(io.BytesIO(base64.b64decode(opened))).size == (400, 400)
 
 
+@pytest.mark.release
 def test_no_secret_reaches_a_log_the_database_or_the_bucket(ran):
     airflow = ran.airflow
     objects = {key: airflow.s3.cat_file(key) for key in airflow.s3.find("lvad-ops")}

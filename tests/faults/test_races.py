@@ -26,6 +26,8 @@ from tests import pipelines as steps
 from tests.pictures import blue, many, part, put, red
 from tests.pipelines import ORIGIN, run_audit, run_training
 
+pytestmark = pytest.mark.slow
+
 
 def at_once(function, items):
     """Call `function` on all items at once, and return each call's result or `InputError`."""

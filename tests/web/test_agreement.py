@@ -24,6 +24,8 @@ from tests.airflow.harness import Airflow, log_in
 from tests.pictures import blue, green, many, noisy, put, red
 from tests.pipelines import run_audit
 
+pytestmark = pytest.mark.slow
+
 FOLDERS = ["train/red", "train/green", "test/red"]
 STEPS = 24
 

@@ -18,6 +18,8 @@ from tests import servers
 from tests.airflow.harness import BIN, as_flags, asset_events, log_in, lvad_ops_json, query, run
 from tests.pictures import blue, green, many, part, put, red
 
+pytestmark = pytest.mark.slow
+
 RELEASED_DAG_FILE = '''\
 """An Airflow DAG of the lvad-ops command. The .json file has its arguments."""
 

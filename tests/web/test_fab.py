@@ -2,8 +2,12 @@
 
 import sys
 
+import pytest
+
 from tests.airflow.harness import Airflow, log_in, run
 from tests.web.test_pages import WRITE, every_route
+
+pytestmark = pytest.mark.slow
 
 ADD_USER = """
 from airflow.providers.fab.auth_manager.cli_commands.utils import get_application_builder

@@ -22,6 +22,8 @@ from tests.pictures import blue, green, many, part, put, red
 from tests.pipelines import run_audit, run_training
 from tests.web.conftest import HOSTILE
 
+pytestmark = pytest.mark.slow
+
 SUGGESTED = {
     "red/a.png": "green",
     "red/b.png": "Navy blue",
