@@ -20,7 +20,7 @@ test: $(INSTALLED)
 	$(PYTEST) -m 'not slow and not release'
 
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) -m 'slow and not release'
 
 test-release: $(INSTALLED)
 	$(PYTEST) -m release

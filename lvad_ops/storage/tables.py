@@ -165,10 +165,13 @@ class Workspace:
                     cursor.execute(f"CREATE TEMPORARY VIEW {name} AS FROM workspace.{value.alias}")
                 elif isinstance(value, pa.Table):
                     cursor.register(name, value)
-            yield (
-                cursor,
-                {k: v for k, v in inputs.items() if not isinstance(v, Relation | pa.Table)},
-            )
+            parameters = {k: v for k, v in inputs.items() if not isinstance(v, Relation | pa.Table)}
+            try:
+                yield cursor, parameters
+            except RuntimeError:
+                # After Ctrl-C, DuckDB's threads go on with the query, and closing waits for them.
+                cursor.interrupt()
+                raise
 
 
 def _with_all_columns(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:

@@ -18,6 +18,8 @@ from lvad_ops.web.outcomes import outcome_of
 from tests.airflow.harness import BIN, ROOT, as_flags, lvad_ops_json, query, run
 from tests.pictures import blue, broken_part, green, many, noisy, part, put, red
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def home(tmp_path_factory):

@@ -74,6 +74,7 @@ def test_airflow_knows_the_provider(airflow):
     assert "lvad-ops" in airflow.command("providers", "list", "--output", "plain")
 
 
+@pytest.mark.release
 def test_the_example_dags_run(airflow, tmp_path):
     files = many("red/", red, 11) | many("green/", green, 3) | {"red/odd.png": blue(0)}
     photos = put(tmp_path / "photos", files)

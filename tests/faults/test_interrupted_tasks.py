@@ -17,7 +17,7 @@ from tests.airflow.harness import ROOT, run
 from tests.pictures import blue, broken_part, many, part, put
 from tests.pipelines import ORIGIN, run_audit, run_inspection, run_training
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 STEPS = {
     *(f"audits.steps.{step}" for step in ("scan", "plan", "extract", "fit", "score")),

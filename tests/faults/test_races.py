@@ -26,7 +26,7 @@ from tests import pipelines as steps
 from tests.pictures import blue, many, part, put, red
 from tests.pipelines import ORIGIN, run_audit, run_training
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 
 def at_once(function, items):

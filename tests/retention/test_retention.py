@@ -30,6 +30,8 @@ from tests.airflow.harness import BIN
 from tests.airflow.harness import run as command
 from tests.pictures import blue, broken_part, many, part, put, red
 
+pytestmark = pytest.mark.slow
+
 ONE_WHOLE = RetentionSettings(keep_whole_runs=1)
 DELETING = RetentionSettings(keep_whole_runs=1, delete_runs_after_days=5)
 

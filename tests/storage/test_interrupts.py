@@ -8,14 +8,14 @@ from lvad_ops.storage.tables import Workspace
 
 
 def test_ctrl_c_in_a_query_is_a_keyboard_interrupt():
-    def endless_query():
+    def long_query():
         with Workspace() as db:
             signal.setitimer(signal.ITIMER_REAL, 0.3)
-            db.value("SELECT sum(hash(i)) FROM range(1000000000000) numbers(i)")
+            db.value("SELECT sum(hash(i)) FROM range(3000000000) numbers(i)")
 
     previous = signal.signal(signal.SIGALRM, signal.default_int_handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            endless_query()
+            long_query()
     finally:
         signal.signal(signal.SIGALRM, previous)
