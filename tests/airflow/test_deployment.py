@@ -177,6 +177,7 @@ with DAG("by_hand", **once):
     assert b"airflow.lvad_ops.audit.mixed.issues.too_small:1|g" in metrics
 
 
+@pytest.mark.release
 def test_new_files_are_audited_trained_on_approved_and_inspected(tmp_path, tiny, small):
     airflow = Airflow(tmp_path / "airflow", AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS="ada:admin")
     passwords = airflow.home / "simple_auth_manager_passwords.json.generated"

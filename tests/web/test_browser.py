@@ -18,7 +18,7 @@ from tests import servers
 from tests.airflow.harness import BIN, as_flags, asset_events, log_in, lvad_ops_json, query, run
 from tests.pictures import blue, green, many, part, put, red
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.release
 
 RELEASED_DAG_FILE = '''\
 """An Airflow DAG of the lvad-ops command. The .json file has its arguments."""
