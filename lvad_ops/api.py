@@ -16,7 +16,7 @@ import logging
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -59,8 +59,8 @@ def audit(
     Parameters
     ----------
     source : str or path
-        A folder, whose sub-folders are classes or splits, or a manifest that lists the images. It
-        may be an fsspec URL.
+        A folder in any of the supported layouts, a manifest, a COCO or YOLO file, or a tar, zip or
+        Parquet archive. It may be an fsspec URL.
     name : str, optional
         Names the data set, its history and its decisions. By default, the source's last part and a
         digest of its whole path.
@@ -227,7 +227,7 @@ def train(
     validation: Location | None = None,
     name: str | None = None,
     settings: RetrainSettings | None = None,
-    audit_settings: AuditSettings | None = None,
+    audit_settings: AuditSettings | Mapping[str, Any] | None = None,
     home: Location | None = None,
 ) -> TrainingResult:
     """Audit photos of good parts, train a defect detector, and put it live if it passes its gate.
@@ -238,7 +238,7 @@ def train(
     Parameters
     ----------
     good : str or path
-        A folder or manifest with at least 10 distinct photos of one kind of part.
+        A folder, manifest or archive with at least 10 distinct photos of one kind of part.
     validation : str or path, optional
         A folder with `good/` and one or more folders of defects, on which the gate compares
         models. By default, it uses held-out images and pseudo-defects.
@@ -246,9 +246,10 @@ def train(
         Names the data set and its model. By default, it is derived from `good`.
     settings : RetrainSettings, optional
         The detector, its false-alarm rate and the gate's limits.
-    audit_settings : AuditSettings, optional
+    audit_settings : AuditSettings or dict, optional
         By default, those of this name's last `audit`, with its limits. If there was none, they are
-        the defaults, with the detector's `weights` if it has a file of them.
+        the defaults, with the detector's `weights` if it has a file of them. A dict, such as
+        `{"layout": "flat"}`, changes only the settings that it names.
     home : str or path, optional
         The local folder that holds the store. By default `$LVAD_OPS_HOME`, or else `~/.lvad-ops`.
 
@@ -281,11 +282,13 @@ def train(
         settings=_with_absolute_weights(RetrainSettings.model_validate(settings or {})),
     )
     place = Home.prepare(home)
-    audit_settings = (
-        audit_settings
-        or saved_audit_settings(place.jobs, job.name)
-        or defects.audit_settings_for(job.settings)
-    )
+    if not isinstance(audit_settings, AuditSettings):
+        usual = saved_audit_settings(place.jobs, job.name) or defects.audit_settings_for(
+            job.settings
+        )
+        audit_settings = AuditSettings(
+            **{**usual.model_dump(exclude_unset=True), **(audit_settings or {})}
+        )
     audited = audit(good, name=job.name, settings=audit_settings, home=place.root)
     result = defects.run_training(place.store, audited, job.validation, job.settings)
     if audited.accepted:
@@ -305,7 +308,7 @@ def inspect(
     Parameters
     ----------
     source : str or path
-        A folder, a manifest or a single image. It may be an fsspec URL.
+        A folder, a manifest, an archive or a single image. It may be an fsspec URL.
     name : str, optional
         The model. By default, the only one in the home.
     settings : InspectSettings, optional

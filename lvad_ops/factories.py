@@ -190,7 +190,9 @@ def inspect_dag(
     'lvad_inspect_parts'
     """
     if schedule is ON_EVENTS:
-        new_files = files_asset(source, conn_id=source_conn_id, poll_seconds=poll_seconds)
+        new_files = files_asset(
+            source, conn_id=source_conn_id, poll_seconds=poll_seconds, settings=settings
+        )
         schedule = new_files | model_asset(name)
     with _dag("inspect", check_name(name), schedule, dag_arguments) as dag:
         inspect_task_group(

@@ -6,6 +6,12 @@ def count(number: int, one: str, many: str | None = None) -> str:
     return f"{number:,} {one if number == 1 else many or one + 's'}"
 
 
+def listed(names: list[str], most: int = 10) -> str:
+    """Such as "cat, dog and 8 more"."""
+    others = len(names) - most
+    return ", ".join(names[:most]) + (f" and {others:,} more" if others > 0 else "")
+
+
 def percent(share: float) -> str:
     return f"{100 * share:.3g}%"
 

@@ -5,10 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["float32", "bfloat16", "int8"]
+LayoutName = Literal[
+    "auto", "folders", "flat", "archives", "manifest", "imagefolder", "parquet", "webdataset",
+    "coco", "yolo",
+]  # fmt: skip
 
 PRESETS = {
     "fast": {"backbone": "resnet18.tv_in1k", "image_size": 128},
@@ -20,7 +24,30 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
-class ScanSettings(Settings):
+class SourceSettings(Settings):
+    """What detection cannot know about a source."""
+
+    layout: LayoutName = "auto"
+    exclude: tuple[str, ...] = ()
+    """Patterns as in a .gitignore file, for the files and folders to leave out."""
+    path_column: str | None = Field(None, min_length=1)
+    """The column with the images' paths or ids, or in Parquet with the images themselves."""
+    label_column: str | None = Field(None, min_length=1)
+    split_column: str | None = Field(None, min_length=1)
+    image_folder: str | None = Field(None, min_length=1)
+    """The folder that a label file's paths start from, relative to that file's own folder."""
+    keep_masks: bool = False
+    """Read the files that look like segmentation masks as images too."""
+    keep_spellings: bool = False
+    """Keep apart the classes whose names differ only in case or in outer spaces."""
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_or_many(cls, given: Any) -> Any:
+        return (given,) if isinstance(given, str) else given
+
+
+class ScanSettings(SourceSettings):
     bit_depth: int | None = Field(None, ge=1, le=32)
     """Bits in use in images that have more than 8. By default, found from the data."""
 

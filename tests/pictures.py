@@ -67,3 +67,16 @@ def put(folder, files):
 def many(prefix, kind, count):
     """Return `count` numbered file names, each with the image that `kind` draws for its number."""
     return {f"{prefix}{number:03}.png": kind(number) for number in range(count)}
+
+
+COLOURS = {"red": red, "green": green, "blue": blue}
+
+
+def with_objects(seed, shown, size=(160, 120)):
+    """Draw a scene with a patch of each colour in `shown`. Returns it, and the patches' boxes."""
+    image, boxes = scene(seed, size), []
+    for number, colour in enumerate(shown):
+        x, y = 5 + 50 * number, 10 + seed % 50
+        image.paste(COLOURS[colour](10 * seed + number).resize((32, 40), Image.NEAREST), (x, y))
+        boxes.append((colour, x, y, 32, 40))
+    return image, boxes

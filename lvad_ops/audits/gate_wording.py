@@ -21,6 +21,11 @@ def loss(lost: Loss) -> str:
     return text
 
 
+def lost_boxes(lost: Loss) -> str:
+    state = "boxes are gone from the accepted images that remain"
+    return over_limit(state, lost.missing, lost.expected, lost.limit)
+
+
 def undone_waiver(number: int, name: str) -> str:
     return (
         f"This audit relied on decision {number}, which has been undone. Audit again or, if its "

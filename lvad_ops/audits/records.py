@@ -42,6 +42,7 @@ class Plan(Step):
     settings: FeatureSettings
     cache_key: str
     images: int
+    boxes: int = 0
     shards: int
 
     @property
@@ -52,6 +53,10 @@ class Plan(Step):
     def work(self, shard: int) -> str:
         """Return the path of the table that lists the images of one shard."""
         return self.file(f"shard-{shard}.parquet")
+
+    def box_work(self, shard: int) -> str:
+        """Return the path of the table of one shard's boxes. It exists only if the plan has any."""
+        return self.file(f"shard-{shard}-boxes.parquet")
 
 
 class Extraction(Step):
@@ -86,6 +91,7 @@ class Fit(Step):
     backbone: str
     embedded: int
     classes: list[ClassModel]
+    box_classes: list[ClassModel] = []
     # The settings that shaped the models. The first release did not record them.
     shaping: str | None = None
 
@@ -110,3 +116,11 @@ class Scores(Step):
     @property
     def neighbours(self) -> str:
         return self.file("neighbours.parquet")
+
+    @property
+    def box_results(self) -> str:
+        return self.file("box-results.parquet")
+
+    @property
+    def box_neighbours(self) -> str:
+        return self.file("box-neighbours.parquet")

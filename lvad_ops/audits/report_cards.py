@@ -8,6 +8,7 @@ from typing import Any
 
 from more_itertools import map_reduce
 
+from lvad_ops.audits.boxes.tiles import BoxTiles
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.report.writing import UNFLAGGED_CARDS
@@ -90,10 +91,40 @@ def galleries(
             f"ORDER BY score DESC, path LIMIT {UNFLAGGED_CARDS}"
         ),
     )
-    shown += [image for group in result.groups for image in group]
-    for image, thumbnail in zip(shown, features.column("thumbnail", shown), strict=True):
-        image["thumbnail"] = thumbnail
+    _add_thumbnails(features, shown + [image for group in result.groups for image in group])
     return result
+
+
+def box_galleries(
+    db: Workspace, boxes: BoxTiles, features: FeatureCache, issues: list[str]
+) -> dict[str, list[Card]]:
+    """Choose the boxes to show for each issue, with their images' thumbnails."""
+    typical = _typical(db, db.table("FROM boxes WHERE is_crop", boxes=boxes.ranked))
+    found = {}
+    for issue in issues:
+        rows = db.rows(
+            f"""
+            SELECT b.* FROM boxes b JOIN findings f USING (path)
+            WHERE issue = $issue AND (issue <> 'outlier' OR 'label' NOT IN issues)
+            ORDER BY f.new DESC, strength DESC, path LIMIT {CARDS_PER_ISSUE}
+            """,
+            boxes=boxes.ranked,
+            findings=boxes.findings,
+            issue=issue,
+        )
+        if cards := [Card(box, typical[box["suggested_label"] or box["label"]]) for box in rows]:
+            found[issue] = cards
+    flagged = [card.image for cards in found.values() for card in cards]
+    _add_thumbnails(features, flagged + [box for group in typical.values() for box in group])
+    wholes = ({"part": box["whole_part"], "row": box["whole_row"]} for box in flagged)
+    for box, picture in zip(flagged, features.column("thumbnail", wholes), strict=True):
+        box["whole_picture"] = picture
+    return found
+
+
+def _add_thumbnails(features: FeatureCache, rows: list[Row]) -> None:
+    for row, thumbnail in zip(rows, features.column("thumbnail", rows), strict=True):
+        row["thumbnail"] = thumbnail
 
 
 def first_changes(db: Workspace, changes: Relation) -> list[Row]:

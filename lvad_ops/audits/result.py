@@ -18,11 +18,12 @@ from numpy.typing import NDArray
 
 from lvad_ops import phrases
 from lvad_ops.audits import embeddings, gate_wording, wording
-from lvad_ops.audits.review import accept, decide, exports
+from lvad_ops.audits.exports.export import ExportFormat, export
+from lvad_ops.audits.review import accept, decide
 from lvad_ops.audits.review.decisions import Action, Decision
 from lvad_ops.audits.steps.given_embeddings import as_float32, as_text
 from lvad_ops.audits.stored import StoredAudit
-from lvad_ops.audits.summary import AUDIT_RESULTS, FINDINGS, Summary
+from lvad_ops.audits.summary import AUDIT_RESULTS, FINDINGS, OBJECTS, Summary
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.gates.records import Verdict
 from lvad_ops.images.in_memory import AnyImage, file_bytes
@@ -146,6 +147,20 @@ class AuditResult(Result):
         """
         return self._frame(read_table(self._store.folder, self._audit.checks.findings, FINDINGS))
 
+    def objects(self) -> pd.DataFrame:
+        """The boxes of a COCO or YOLO data set, with a row for each.
+
+        Returns
+        -------
+        DataFrame
+            Worst first, and empty for other layouts. Its columns include the image's `path`, the
+            box's own name as `box`, then `x`, `y`, `width` and `height` in pixels, `label`,
+            `score`, `issues` and `suggested_label`.
+        """
+        if self.summary.boxes is None:
+            return self._frame(OBJECTS.empty_table())
+        return self._frame(read_table(self._store.folder, self._audit.checks.objects, OBJECTS))
+
     def embeddings(self) -> NDArray[np.float32]:
         """The backbone's features of the readable images.
 
@@ -192,31 +207,48 @@ class AuditResult(Result):
         frame.insert(1, "similarity", similarity[nearest])
         return frame
 
-    def export(self, folder: Location, *, overwrite: bool = False) -> dict[str, Any]:
-        """Write the clean manifest and the findings, with the decisions made since the audit.
+    def export(
+        self,
+        folder: Location,
+        *,
+        format: ExportFormat = "manifest",
+        overwrite: bool = False,
+        link: bool = False,
+        keep_flagged: bool = False,
+    ) -> dict[str, Any]:
+        """Write the clean manifest or the cleaned data set, by the decisions made up to now.
 
         Parameters
         ----------
         folder : str or path
-            Receives `clean` and `findings`, each as Parquet and as CSV.
+            For a data set, it must be empty and outside the source.
+        format : {"manifest", "folders", "coco", "yolo"}, default "manifest"
+            "manifest" writes `clean` and `findings`, and `objects` if there are boxes, each as
+            Parquet and as CSV. The others write the images and their labels, for training code.
         overwrite : bool, default False
-            Whether files of those names may be replaced.
+            Whether the files of an earlier export may be replaced.
+        link : bool, default False
+            Make symbolic links to a local source's images, in place of copies.
+        keep_flagged : bool, default False
+            Leave out only what reviewers have removed, and not what is flagged and undecided.
 
         Returns
         -------
         dict
             The counts `clean`, `held_back` and `findings`, the paths of the `files`, and whether
-            the audit was `accepted`. One that was not may be a remnant of the data set.
+            the audit was `accepted`. One that was not may be a remnant of the data set. A data set
+            adds the counts of its `images` and `boxes`, how many images were `missing` from the
+            source, and `notes` on what is left out.
 
         Raises
         ------
         InputError
-            If a file exists and `overwrite` is false, or the folder cannot be written to.
+            If a file is in the way, or the folder cannot be written to.
         """
-        target = Folder.at(folder)
-        counts = exports.export(self._audit, target, overwrite)
-        files = [target.locate(name) for name in exports.FILE_NAMES]
-        return {**counts, "accepted": self.accepted, "files": files}
+        facts = export(self._audit, Folder.at(folder), overwrite, format, link, keep_flagged)
+        for sentence in facts.get("notes", []):
+            log.warning("%s", sentence)
+        return facts
 
     def decide(
         self,
@@ -226,6 +258,7 @@ class AuditResult(Result):
         issue: str | None = None,
         arrived: bool = False,
         drifted: bool = False,
+        boxes: bool = False,
     ) -> Decision:
         """Record a reviewer's decision, as `lvad-ops review` does.
 
@@ -237,15 +270,17 @@ class AuditResult(Result):
             Clear an image's findings, leave it out of the data set, or give it another class. No
             file is touched.
         *paths : str, path or int, or lists of those
-            Files or folders, as the results name them, or numbers of rows of `to_pandas`. With
-            none, the conditions below choose.
+            Files, folders or boxes, as the results name them, or numbers of rows of `to_pandas`.
+            With none, the conditions below choose.
         label : str or number, optional
             The right class, for "relabel".
         issue : str, optional
-            Choose only the images that have this issue.
+            Choose only the images and boxes that have this issue.
         arrived, drifted : bool, default False
             Choose only the images that are new since the last accepted audit, or only those of the
             batch that was refused for drift.
+        boxes : bool, default False
+            Choose the boxes on those images, and not the images.
 
         Returns
         -------
@@ -260,7 +295,7 @@ class AuditResult(Result):
         if action not in get_args(Action):
             raise InputError(f"The action must be keep, remove or relabel, not {action!r}.")
         named = collapse(paths, base_type=os.PathLike)
-        choice = decide.Choice(tuple(map(self._path_of, named)), issue, arrived, drifted)
+        choice = decide.Choice(tuple(map(self._path_of, named)), issue, arrived, drifted, boxes)
         if paths and not choice.paths:
             raise InputError("The list of paths is empty, so no images were chosen.")
         made = decide.decide(self._audit, action, choice, getpass.getuser(), as_text(label))
@@ -356,9 +391,11 @@ class AuditResult(Result):
         return {
             "Layout": wording.layout(summary),
             "Images": f"{summary.images:,}{embedded}",
+            "Splits": wording.splits(summary),
             "Bit depth": depth if summary.bit_depth else None,
             "Flagged": phrases.part_of(summary.flagged, summary.images),
-            "Issues": wording.issue_counts(summary),
+            "Issues": wording.issue_counts(summary.issues),
+            "Boxes": wording.boxes(summary.boxes) if summary.boxes else None,
             "Unreadable": f"{summary.unreadable:,}" if has_pixels else None,
             "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
             "Removed": f"{summary.removed:,} of those, by review" if summary.removed else None,
@@ -367,15 +404,17 @@ class AuditResult(Result):
             "Drift": wording.drift(summary.drift) if summary.drift else None,
             "Lost": wording.loss(summary.loss),
             "Held back": f"{summary.held_back:,} new images" if summary.held_back else None,
-            "Note": wording.too_small(summary),
+            "Note": "\n".join(filter(None, [*summary.notes, wording.too_small(summary)])),
             "Results": self._latest("audit.parquet"),
+            "Objects": self._latest("objects.parquet") if summary.boxes else None,
             "Clean": f"{summary.clean:,}{clean}",
             "Report": self._latest("audit.html"),
         }
 
     def _pictures(self) -> list[Picture]:
         gallery = Gallery(self._store, self._report)
-        worst = gallery.tiles(gallery.span("all")[:PICTURES_SHOWN])
+        boxes = gallery.span("boxes:flagged")[: PICTURES_SHOWN // 2]
+        worst = gallery.tiles([*boxes, *gallery.span("all")[: PICTURES_SHOWN - len(boxes)]])
         return [
             Picture(jpeg, tile["path"], tile["explanation"] or f"Not flagged: {tile['score']:.1f}")
             for tile, jpeg in zip(

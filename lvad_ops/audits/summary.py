@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from datetime import datetime
-from typing import Any
+from typing import Any, Self
 
 import pyarrow as pa
 from pydantic import BaseModel, Field, computed_field
 
 from lvad_ops.audits.checks import registry
+from lvad_ops.audits.records import ClassModel
 from lvad_ops.gates.records import Acceptance, Counts, ScoredCounts
 from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE
-from lvad_ops.scans.records import RESULTS
+from lvad_ops.scans.records import BOXES, RESULTS
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Step
+from lvad_ops.storage.tables import Relation, Workspace
 
 # What every check yields: a row for each issue of each file.
 FOUND = pa.schema(
@@ -49,6 +51,18 @@ AUDIT_RESULTS = pa.schema(
         ("watched", pa.bool_()),
         # It stays out of the clean manifest and of training until its audit is accepted.
         ("held_back", pa.bool_()),
+    ]
+)
+
+# A row for each box. `path` is its image's, and `box` is its own name, by which it is reviewed.
+OBJECTS = pa.schema(
+    [
+        RESULTS.field("path"),
+        ("box", pa.string()),
+        *map(BOXES.field, ["number", "annotation_id", "x", "y", "width", "height"]),
+        *map(AUDIT_RESULTS.field, ["label", "split", "status", "reason", "score", "flagged"]),
+        *map(AUDIT_RESULTS.field, ["issues", "explanation", "suggested_label", "label_score"]),
+        *map(AUDIT_RESULTS.field, ["new", "decision", "source_label", "content_id", "image_id"]),
     ]
 )
 
@@ -104,6 +118,33 @@ class ClassSummary(BaseModel):
     flagged: int
     too_small: bool
 
+    @classmethod
+    def of_each_class(
+        cls, db: Workspace, results: Relation, models: list[ClassModel]
+    ) -> list[Self]:
+        judged = {fitted.label for fitted in models if not fitted.too_small}
+        rows = db.rows(
+            "SELECT label, count(*) AS images, count(*) FILTER (flagged) AS flagged FROM results "
+            "WHERE status = 'ok' GROUP BY label ORDER BY label",
+            results=results,
+        )
+        return [cls(**row, too_small=row["label"] not in judged) for row in rows]
+
+
+class BoxSummary(BaseModel):
+    """The counts of the boxes on the readable images."""
+
+    count: int
+    flagged: int
+    # The number of boxes with each issue.
+    issues: dict[str, int]
+    # Those that are too small to be judged as images.
+    too_small: int
+    # By reviewers. They are not among `count`.
+    removed: int
+    # Here, `images` counts a class's boxes.
+    classes: list[ClassSummary]
+
 
 class Changes(BaseModel):
     # The checks of the audit before this one.
@@ -140,6 +181,14 @@ class Summary(ScoredCounts):
     embedded: int
     layout: str
     from_manifest: bool
+    archives: int = 0
+    # The number of readable images in each split.
+    splits: dict[str, int] = {}
+    # Sentences on the files that were merged, left out or not understood.
+    notes: list[str] = []
+    boxes: BoxSummary | None = None
+    # Of the boxes on the accepted images that are still there.
+    lost_boxes: Loss | None = None
     has_pixels: bool = True
     bit_depth: int | None
     classes: list[ClassSummary] = []
@@ -197,6 +246,14 @@ class Checks(Step):
         return self.file("findings.parquet")
 
     @property
+    def objects(self) -> str:
+        return self.file("objects.parquet")
+
+    @property
+    def found_on_boxes(self) -> str:
+        return self.file("found-on-boxes.parquet")
+
+    @property
     def clean(self) -> str:
         return self.file("clean.parquet")
 
@@ -207,10 +264,13 @@ class Checks(Step):
     def facts(self, store: Folder) -> dict[str, Any]:
         """What XCom, asset events and `--json` tell of an audit."""
         counts = {*Counts.model_fields, "embedded", "removed", "clean", "changes", "drift"}
-        counts |= {"held_back", "drifted", "loss", "unchecked"}
+        counts |= {"held_back", "drifted", "loss", "unchecked", "splits", "notes"}
+        boxes = self.summary.boxes
         return {
             "results": store.locate(self.results),
             "findings": store.locate(self.findings),
             "clean_manifest": store.locate(self.clean),
+            "objects": boxes and store.locate(self.objects),
+            "boxes": boxes and boxes.model_dump(exclude={"classes"}),
             **self.summary.model_dump(mode="json", include=counts),
         }

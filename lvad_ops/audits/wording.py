@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from lvad_ops.audits.review.decisions import Decision
-from lvad_ops.audits.summary import Changes, ClassDrift, Drift, Loss, Summary
-from lvad_ops.methods.defaults import MIN_TO_JUDGE
-from lvad_ops.phrases import class_name, count, issue_names
+from lvad_ops.audits.summary import BoxSummary, Changes, ClassDrift, Drift, Loss, Summary
+from lvad_ops.methods.defaults import MIN_BOX_SIDE, MIN_TO_JUDGE
+from lvad_ops.phrases import class_name, count, issue_names, listed, part_of
+from lvad_ops.scans.wording import describe_layout
 
 PAST = {"keep": "kept", "remove": "removed", "relabel": "relabelled", "accept": "accepted"}
 
@@ -13,25 +16,36 @@ _MOST_NAMED = 10
 
 
 def layout(summary: Summary) -> str:
-    classes = count(sum(c.label is not None for c in summary.classes), "class", "classes")
+    groups = summary.boxes.classes if summary.boxes else summary.classes
+    classes = sum(group.label is not None for group in groups)
     if not summary.has_pixels:
-        return (
-            f"embeddings in {classes}" if "classes" in summary.layout else "embeddings, no labels"
-        )
-    origin = "the manifest" if summary.from_manifest else "folder names"
-    return {
-        "flat": f"{'a manifest' if summary.from_manifest else 'a flat folder'}, no labels",
-        "classes": f"{classes}, from {origin}",
-        "splits": f"splits from {origin}, no labels",
-        "splits and classes": f"splits and {classes}, from {origin}",
-    }[summary.layout]
+        named = count(classes, "class", "classes")
+        return f"embeddings in {named}" if classes else "embeddings, no labels"
+    return describe_layout(summary.layout, summary.from_manifest, summary.archives, classes)
 
 
-def issue_counts(summary: Summary) -> str | None:
-    return (
-        ", ".join(f"{files:,} {issue_names([name])}" for name, files in summary.issues.items())
-        or None
-    )
+def splits(summary: Summary) -> str | None:
+    return listed([f"{name} {images:,}" for name, images in summary.splits.items()]) or None
+
+
+def issue_counts(issues: Mapping[str, int]) -> str | None:
+    return ", ".join(f"{items:,} {issue_names([name])}" for name, items in issues.items()) or None
+
+
+def boxes(found: BoxSummary) -> str:
+    told = [f"{found.count:,}, of which {part_of(found.flagged, found.count)} are flagged"]
+    if found.issues:
+        told[0] += f": {issue_counts(found.issues)}"
+    if found.too_small:
+        told.append(f"{found.too_small:,} too small to judge, under {MIN_BOX_SIDE} pixels")
+    if found.removed:
+        told.append(f"{found.removed:,} more removed by review")
+    return "; ".join(told)
+
+
+def box_title(title: str) -> str:
+    """The title of an issue where it concerns boxes."""
+    return title if "box" in title.lower() else f"Boxes: {title[:1].lower()}{title[1:]}"
 
 
 def changes(changed: Changes) -> str:
@@ -79,13 +93,8 @@ def loss(lost: Loss | None) -> str | None:
 
 
 def emptied_classes(lost: Loss) -> str:
-    names = _listed([class_name(label) for label in lost.classes])
+    names = listed([class_name(label) for label in lost.classes])
     return f"Most of the accepted images of {names} are gone, and no new ones replace them"
-
-
-def _listed(names: list[str]) -> str:
-    others = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {others:,} more" if others > 0 else "")
 
 
 def _class_drift(found: ClassDrift) -> str:
@@ -120,7 +129,8 @@ def side_effects(made: Decision, summary: Summary, chosen_issue: str | None) -> 
     also = {issue for target in made.targets for issue in target.issues} - {chosen_issue}
     if made.action == "keep" and chosen_issue and also:
         sentences.append(f"This also drops their other findings: {issue_names(sorted(also))}.")
-    if made.label and made.label not in {group.label for group in summary.classes}:
+    classes = summary.classes + (summary.boxes.classes if summary.boxes else [])
+    if made.label and made.label not in {group.label for group in classes}:
         sentences.append(
             f"{made.label} is a new class. If that is a slip, run `lvad-ops review undo`."
         )
@@ -133,8 +143,13 @@ def decided(made: Decision) -> str:
 
 def too_small(summary: Summary) -> str | None:
     """Says which classes were ranked but not judged."""
-    small = [class_name(group.label) for group in summary.classes if group.too_small]
-    if not small:
-        return None
-    named = "the data set" if len(summary.classes) == 1 else _listed(small)
-    return f"Too small to judge, with fewer than {MIN_TO_JUDGE} distinct images: {named}."
+    sentences = []
+    if small := [class_name(group.label) for group in summary.classes if group.too_small]:
+        named = "the data set" if len(summary.classes) == 1 else listed(small)
+        sentences.append(
+            f"Too small to judge, with fewer than {MIN_TO_JUDGE} distinct images: {named}."
+        )
+    of_boxes = summary.boxes.classes if summary.boxes else []
+    if small := [group.label for group in of_boxes if group.too_small and group.label]:
+        sentences.append(f"Too few boxes to judge, fewer than {MIN_TO_JUDGE}: {listed(small)}.")
+    return " ".join(sentences) or None

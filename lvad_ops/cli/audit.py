@@ -14,7 +14,7 @@ _DEFAULTS = AuditSettings()
 
 def audit(
     source: Annotated[
-        str, typer.Argument(help="A folder, whose sub-folders are labels, or a manifest.")
+        str, typer.Argument(help="A folder, a manifest, an archive, or a COCO or YOLO file.")
     ],
     name: options.NameOption = None,
     threshold: Annotated[
@@ -58,6 +58,14 @@ def audit(
     ] = _DEFAULTS.precision,
     method: Annotated[str, typer.Option(help="neighbourhood or paper.")] = _DEFAULTS.method,
     bit_depth: options.BitDepthOption = None,
+    layout: options.LayoutOption = None,
+    exclude: options.ExcludeOption = None,
+    path_column: options.PathColumnOption = None,
+    label_column: options.LabelColumnOption = None,
+    split_column: options.SplitColumnOption = None,
+    image_folder: options.ImageFolderOption = None,
+    keep_masks: options.KeepMasksOption = None,
+    keep_spellings: options.KeepSpellingsOption = None,
     home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:

@@ -11,10 +11,20 @@ from lvad_ops.home import DEFAULT_HOME
 
 
 def inspect(
-    source: Annotated[str, typer.Argument(help="An image, or a folder or manifest of them.")],
+    source: Annotated[
+        str, typer.Argument(help="An image, or a folder, manifest or archive of them.")
+    ],
     name: options.ModelNameOption = None,
     max_flagged_share: options.MaxFlaggedOption = None,
     max_unreadable_share: options.MaxUnreadableOption = None,
+    layout: options.LayoutOption = None,
+    exclude: options.ExcludeOption = None,
+    path_column: options.PathColumnOption = None,
+    label_column: options.LabelColumnOption = None,
+    split_column: options.SplitColumnOption = None,
+    image_folder: options.ImageFolderOption = None,
+    keep_masks: options.KeepMasksOption = None,
+    keep_spellings: options.KeepSpellingsOption = None,
     home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:

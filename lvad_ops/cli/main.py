@@ -7,9 +7,10 @@ import typer
 
 from lvad_ops.cli.audit import audit
 from lvad_ops.cli.demo import demo
+from lvad_ops.cli.export import export
 from lvad_ops.cli.inspect import inspect
 from lvad_ops.cli.prune import prune
-from lvad_ops.cli.review import accept, export, review
+from lvad_ops.cli.review import accept, review
 from lvad_ops.cli.train import train
 from lvad_ops.cli.up import up
 from lvad_ops.cli.versions import rollback, versions

@@ -1,12 +1,12 @@
 """Options that several commands take."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
 from lvad_ops.home import HOME_VARIABLE, Home
-from lvad_ops.settings import Settings
+from lvad_ops.settings import LayoutName, Settings
 from lvad_ops.storage.folder import Folder, to_url
 from lvad_ops.storage.names import check_name
 from lvad_ops.storage.store import Store
@@ -18,6 +18,9 @@ HomeOption = Annotated[
 NameOption = Annotated[
     str | None,
     typer.Option(help="Names the data set and its model.", show_default="from the source"),
+]
+DataSetOption = Annotated[
+    str | None, typer.Option(help="The data set's name.", show_default="the only one")
 ]
 ModelNameOption = Annotated[
     str | None, typer.Option(help="The model's name.", show_default="the only one")
@@ -41,6 +44,48 @@ WeightsOption = Annotated[
 BitDepthOption = Annotated[
     int | None,
     typer.Option(help="Bits in use in 16-bit files.", show_default="from the data"),
+]
+
+_SOURCE = "How the source is read"
+LayoutOption = Annotated[
+    str | None,
+    typer.Option(
+        help=f"One of: {', '.join(get_args(LayoutName)[1:])}. With flat, folders are not classes.",
+        show_default="detected",
+        rich_help_panel=_SOURCE,
+    ),
+]
+ExcludeOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="GLOB", help="Leave out what matches, as in .gitignore.", rich_help_panel=_SOURCE
+    ),
+]
+PathColumnOption = Annotated[
+    str | None,
+    typer.Option(help="The column of paths, ids or images.", rich_help_panel=_SOURCE),
+]
+LabelColumnOption = Annotated[
+    str | None, typer.Option(help="The column or field of labels.", rich_help_panel=_SOURCE)
+]
+SplitColumnOption = Annotated[
+    str | None, typer.Option(help="The column or field of splits.", rich_help_panel=_SOURCE)
+]
+ImageFolderOption = Annotated[
+    str | None,
+    typer.Option(
+        help="Where a label file's images are, from that file's folder.", rich_help_panel=_SOURCE
+    ),
+]
+KeepMasksOption = Annotated[
+    bool | None,
+    typer.Option("--keep-masks", help="Read masks as images too.", rich_help_panel=_SOURCE),
+]
+KeepSpellingsOption = Annotated[
+    bool | None,
+    typer.Option(
+        "--keep-spellings", help="Keep Cat and cat as two classes.", rich_help_panel=_SOURCE
+    ),
 ]
 
 

@@ -1,4 +1,4 @@
-"""`lvad-ops review`, `accept` and `export`. They work on the store alone."""
+"""`lvad-ops review` and `accept`. They work on the store alone."""
 
 import getpass
 from pathlib import Path
@@ -9,16 +9,13 @@ import typer
 from lvad_ops import phrases
 from lvad_ops.audits import gate_wording, wording
 from lvad_ops.audits.review import accept as accepting
-from lvad_ops.audits.review import exports
 from lvad_ops.audits.review.decide import Choice, decide
 from lvad_ops.audits.review.decisions import Action, Decision, Decisions
-from lvad_ops.audits.review.exports import FILE_NAMES
 from lvad_ops.audits.stored import StoredAudit, last_audit
 from lvad_ops.cli import options, terminal
-from lvad_ops.gates.records import Verdict
 from lvad_ops.home import DEFAULT_HOME
 from lvad_ops.report.latest import latest_path
-from lvad_ops.storage.folder import Folder, shortened
+from lvad_ops.storage.folder import shortened
 
 review = typer.Typer(
     help="Decide on images. Decisions follow an image's content, and never touch its file.",
@@ -26,17 +23,20 @@ review = typer.Typer(
 )
 
 Paths = Annotated[
-    list[str] | None, typer.Argument(help="Files or folders, as the audit's results name them.")
+    list[str] | None,
+    typer.Argument(help="Files, folders or boxes, as the audit's results name them."),
 ]
-IssueOption = Annotated[str | None, typer.Option(help="Only images that have this issue.")]
+IssueOption = Annotated[
+    str | None, typer.Option(help="Only images and boxes that have this issue.")
+]
 ArrivedOption = Annotated[
     bool, typer.Option("--arrived", help="Only images that came after the last accepted audit.")
 ]
 DriftedOption = Annotated[
     bool, typer.Option("--drifted", help="Only images of the batch that was refused for drift.")
 ]
-NameOption = Annotated[
-    str | None, typer.Option(help="The data set's name.", show_default="the only one")
+BoxesOption = Annotated[
+    bool, typer.Option("--boxes", help="The boxes on those images, and not the images.")
 ]
 
 
@@ -47,14 +47,15 @@ def _add_action(action: Action, help_text: str) -> None:
         issue: IssueOption = None,
         arrived: ArrivedOption = False,
         drifted: DriftedOption = False,
-        name: NameOption = None,
+        boxes: BoxesOption = False,
+        name: options.DataSetOption = None,
         store: options.StoreOption = None,
         home: options.HomeOption = DEFAULT_HOME,
         as_json: options.JsonOption = False,
     ) -> None:
         _decide(
             action,
-            Choice(paths or (), issue, arrived, drifted),
+            Choice(paths or (), issue, arrived, drifted, boxes),
             None,
             name,
             store,
@@ -74,7 +75,8 @@ def relabel(
     issue: IssueOption = None,
     arrived: ArrivedOption = False,
     drifted: DriftedOption = False,
-    name: NameOption = None,
+    boxes: BoxesOption = False,
+    name: options.DataSetOption = None,
     store: options.StoreOption = None,
     home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
@@ -82,7 +84,7 @@ def relabel(
     """Count images as another class's."""
     _decide(
         "relabel",
-        Choice(paths or (), issue, arrived, drifted),
+        Choice(paths or (), issue, arrived, drifted, boxes),
         to,
         name,
         store,
@@ -96,7 +98,7 @@ def undo(
     number: Annotated[
         int | None, typer.Argument(help="From `review list`.", show_default="the last")
     ] = None,
-    name: NameOption = None,
+    name: options.DataSetOption = None,
     store: options.StoreOption = None,
     home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
@@ -110,12 +112,12 @@ def undo(
     text = f"Undid decision {undone.number}: {wording.decision(undone)}"
     if undone.is_waiver:
         text += "\nThe gate has failed again. A model that was trained since is not rolled back."
-    _conclude(as_json, _facts(undone), text)
+    terminal.say_either(as_json, _facts(undone), text)
 
 
 @review.command("list")
 def list_decisions(
-    name: NameOption = None,
+    name: options.DataSetOption = None,
     store: options.StoreOption = None,
     home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
@@ -127,11 +129,13 @@ def list_decisions(
     lines = [
         f"{d.number:>4}  {d.at:%Y-%m-%d %H:%M} UTC  {d.by}  {wording.decision(d)}" for d in standing
     ]
-    _conclude(as_json, {"decisions": [*map(_facts, standing)]}, "\n".join(lines) or "No decisions.")
+    terminal.say_either(
+        as_json, {"decisions": [*map(_facts, standing)]}, "\n".join(lines) or "No decisions."
+    )
 
 
 def accept(
-    name: NameOption = None,
+    name: options.DataSetOption = None,
     store: options.StoreOption = None,
     home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
@@ -160,39 +164,8 @@ def accept(
         gate_wording.still_flagged(summary, run.name),
         remaining,
     ]
-    _conclude(as_json, facts, "\n".join(filter(None, lines)))
+    terminal.say_either(as_json, facts, "\n".join(filter(None, lines)))
     terminal.fail_if(verdict.breaches, "On other grounds, the gate still")
-
-
-def export(
-    folder: Annotated[str, typer.Argument(help="Where to write the four files.")],
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace files of those names.")
-    ] = False,
-    name: NameOption = None,
-    store: options.StoreOption = None,
-    home: options.HomeOption = DEFAULT_HOME,
-    as_json: options.JsonOption = False,
-) -> None:
-    """Write the last audit's clean manifest and findings, with the decisions made since."""
-    with terminal.failures_explained(as_json):
-        audit, target = _last_audit(store, home, name), Folder.at(folder)
-        counts = exports.export(audit, target, overwrite)
-        verdict = audit.store.latest(audit.run.location, Verdict)
-    accepted = bool(verdict and verdict.accepted)
-    facts = {**counts, "accepted": accepted, "files": [*map(target.locate, FILE_NAMES)]}
-    lines = [
-        f"Wrote {phrases.count(counts['clean'], 'clean image')} and "
-        f"{phrases.count(counts['findings'], 'finding')} to {target}: "
-        f"{', '.join(FILE_NAMES)}."
-    ]
-    if counts["held_back"]:
-        lines.append(
-            f"Held back until their drift is accepted: {counts['held_back']:,} new images."
-        )
-    if not accepted:
-        lines += ["This audit has not passed its gate.", *(verdict.breaches if verdict else [])]
-    _conclude(as_json, facts, "\n".join(lines))
 
 
 def _decide(
@@ -204,14 +177,14 @@ def _decide(
     home: Path,
     as_json: bool,
 ) -> None:
-    if choice == Choice():
+    if choice.is_empty:
         raise typer.BadParameter("Give paths, --issue, --arrived or --drifted.")
     with terminal.failures_explained(as_json):
         audit = _last_audit(store, home, name)
         made = decide(audit, action, choice, getpass.getuser(), label)
     lines = [f"Decision {made.number}: {wording.decision(made)}"]
     lines += wording.side_effects(made, audit.checks.summary, choice.issue)
-    _conclude(as_json, _facts(made), "\n".join(lines))
+    terminal.say_either(as_json, _facts(made), "\n".join(lines))
 
 
 def _last_audit(store: str | None, home: Path, name: str | None) -> StoredAudit:
@@ -222,10 +195,3 @@ def _facts(decision: Decision) -> dict[str, Any]:
     return decision.model_dump(
         mode="json", include={"number", "action", "by", "at", "targets", "label"}
     )
-
-
-def _conclude(as_json: bool, facts: dict[str, Any], text: str) -> None:
-    if as_json:
-        terminal.say_json(facts)
-    else:
-        terminal.say(text)

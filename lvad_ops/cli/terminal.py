@@ -49,6 +49,13 @@ def say_json(facts: Mapping[str, Any]) -> None:
     typer.echo(json.dumps(facts))
 
 
+def say_either(as_json: bool, facts: Mapping[str, Any], text: str) -> None:
+    if as_json:
+        say_json(facts)
+    else:
+        say(text)
+
+
 def conclude(result: Result, as_json: bool, gate: str = "The gate") -> None:
     """Print a command's result, and exit as its gate decided."""
     if as_json:

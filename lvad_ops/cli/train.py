@@ -8,12 +8,15 @@ import lvad_ops
 from lvad_ops.cli import options, terminal
 from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.home import DEFAULT_HOME
+from lvad_ops.settings import SourceSettings
 
 _DEFAULTS = RetrainSettings()
 
 
 def train(
-    good: Annotated[str, typer.Argument(help="A folder or manifest with photos of good parts.")],
+    good: Annotated[
+        str, typer.Argument(help="A folder, manifest or archive with photos of good parts.")
+    ],
     validation: Annotated[
         str | None, typer.Option(help="A folder of good/ and defects, for the gate to compare on.")
     ] = None,
@@ -50,14 +53,31 @@ def train(
     backbone: Annotated[str, typer.Option(help="A convolutional timm model.")] = _DEFAULTS.backbone,
     weights: options.WeightsOption = None,
     seed: Annotated[int, typer.Option(help="Seeds pseudo-defects and training.")] = _DEFAULTS.seed,
+    layout: options.LayoutOption = None,
+    exclude: options.ExcludeOption = None,
+    path_column: options.PathColumnOption = None,
+    label_column: options.LabelColumnOption = None,
+    split_column: options.SplitColumnOption = None,
+    image_folder: options.ImageFolderOption = None,
+    keep_masks: options.KeepMasksOption = None,
+    keep_spellings: options.KeepSpellingsOption = None,
     home: options.HomeOption = DEFAULT_HOME,
     as_json: options.JsonOption = False,
 ) -> None:
     """Audit photos of good parts, train a defect detector, and put it live if it passes."""
     settings = options.settings_among(locals(), RetrainSettings)
+    reading = options.settings_among(locals(), SourceSettings)
     with terminal.usage_checked():
+        SourceSettings.model_validate(reading)
         options.check_names(name, good, validation)
         chosen = RetrainSettings.model_validate(settings)
     with terminal.working(as_json):
-        result = lvad_ops.train(good, validation=validation, name=name, settings=chosen, home=home)
+        result = lvad_ops.train(
+            good,
+            validation=validation,
+            name=name,
+            settings=chosen,
+            audit_settings=reading,
+            home=home,
+        )
     terminal.conclude(result, as_json, "The gate" if result.audit.accepted else "The audit's gate")

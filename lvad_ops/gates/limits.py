@@ -34,21 +34,30 @@ def count_results(db: Workspace, results: Relation, issue_order: Sequence[str] =
 def apply_limits(counts: Counts, limits: GateSettings) -> Judgement:
     """A judgement with a sentence for each of the user's limits that is exceeded."""
     every_image = counts.images + counts.unreadable
-    shares = [
-        ("readable images are flagged", counts.flagged, counts.images, limits.max_flagged_share),
-        ("images are unreadable", counts.unreadable, every_image, limits.max_unreadable_share),
-    ]
-    for issue, limit in limits.max_issue_shares.items():
-        state = f"readable images have the issue {issue}"
-        shares.append((state, counts.issues.get(issue, 0), counts.images, limit))
+    over = limits_on_findings(
+        counts.flagged, counts.issues, counts.images, "readable images", limits
+    )
+    limit = limits.max_unreadable_share
+    if limit is not None and counts.unreadable and counts.unreadable / every_image > limit:
+        over.append(over_limit("images are unreadable", counts.unreadable, every_image, limit))
     return Judgement(
         limits=GateSettings(**limits.model_dump(include=set(GateSettings.model_fields))),
-        over_limits=[
-            over_limit(state, count, total, limit)
-            for state, count, total, limit in shares
-            if limit is not None and count and count / total > limit
-        ],
+        over_limits=over,
     )
+
+
+def limits_on_findings(
+    flagged: int, issues: Mapping[str, int], total: int, items: str, limits: GateSettings
+) -> list[str]:
+    """A sentence for each limit on flagged `items`, or on one of their issues, that is exceeded."""
+    shares = [(f"{items} are flagged", flagged, limits.max_flagged_share)]
+    for issue, limit in limits.max_issue_shares.items():
+        shares.append((f"{items} have the issue {issue}", issues.get(issue, 0), limit))
+    return [
+        over_limit(state, count, total, limit)
+        for state, count, limit in shares
+        if limit is not None and count and count / total > limit
+    ]
 
 
 def over_limit(state: str, count: int, total: int, limit: float) -> str:

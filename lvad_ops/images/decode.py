@@ -17,6 +17,7 @@ from lvad_ops.images.depth import Need, SampleType
 from lvad_ops.images.opening import (
     MAX_PIXELS,
     MAX_PNG_METADATA_BYTES,
+    header_orientation,
     loading_memory,
     open_image,
     orientation_of,
@@ -68,8 +69,12 @@ class DecodedImage:
 
 @dataclass(frozen=True)
 class Probe:
-    """What a scan learns of an image. All fields are None for an ordinary 8-bit image."""
+    """What a scan learns of an image from its header."""
 
+    # Once it is turned upright.
+    width: int
+    height: int
+    # These are None for an ordinary 8-bit image.
     sample_type: SampleType | None = None
     depth_needed: int | None = None
     revision: int | None = None
@@ -121,16 +126,18 @@ def decode(data: bytes, *, side: int, bit_depth: BitDepth = None) -> DecodedImag
 def probe(data: bytes) -> Probe:
     """Check a file's header, and decode a high-bit-depth image to find the depth that it needs."""
     with _opened(data) as file:
+        width, height = file.size
         if not isinstance(file, Raster):
-            stored_pixels = math.prod(file.size)
+            # Pillow gives a TIFF's size as it will be once loaded, which turns it.
+            is_turned = file.format != "TIFF" and header_orientation(file, data) > 4
             file.draft(None, (THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-            memory.require_room(len(data) + loading_memory(file, stored_pixels))
-            return Probe()
+            memory.require_room(len(data) + loading_memory(file, width * height))
+            return Probe(height, width) if is_turned else Probe(width, height)
         memory.require_room(len(data) + file.memory)
-        if file.sample_type is None:
-            return Probe(revision=file.revision)
         with memory.PIXELS.reserve(file.memory):
-            return Probe(file.sample_type, file.read().depth_needed(), file.revision)
+            upright = (height, width) if file.orientation() > 4 else (width, height)
+            depth = file.read().depth_needed() if file.sample_type else None
+        return Probe(*upright, file.sample_type, depth, file.revision)
 
 
 @contextmanager

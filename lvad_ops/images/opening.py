@@ -19,6 +19,18 @@ MAX_PNG_METADATA_BYTES = 2**26
 FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "BMP", "GIF", "AVIF", "HEIF", "PPM", "JPEG2000")
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_SIGNATURES = {
+    ".jpg": rb"\xff\xd8\xff",
+    ".png": rb"\x89PNG",
+    ".tif": b"|".join(map(re.escape, _TIFF_SIGNATURES)),
+    ".webp": rb"(?s)RIFF....WEBP",
+    ".bmp": rb"(?s)BM....\0\0\0\0",
+    ".gif": rb"GIF8[79]a",
+    ".avif": rb"(?s)....ftypavi[fs]",
+    ".heic": rb"(?s)....ftyp(he[iv].|m[is]f1)",
+    ".ppm": rb"P[1-6]\s",
+    ".jp2": rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51",
+}
 # How many times the bytes of Pillow's image each decoder holds at its peak, where that is not once.
 _COPIES = {"TIFF": 2, "HEIF": 2.5, "AVIF": 3, "WEBP": 4, "JPEG2000": 6}
 _PNG_CHANNELS = {"I;16B": 1, "LA;16B": 2, "RGB;16B": 3, "RGBA;16B": 4}
@@ -51,7 +63,7 @@ def open_image(stream: io.BytesIO, data: bytes) -> ImageFile.ImageFile | Raster:
             sample_type="integer",
             memory=file.width * file.height * 2 * (count + ("transparency" in file.info)),
             read=partial(_read_png, data),
-            orientation=partial(_png_orientation, file, data),
+            orientation=partial(header_orientation, file, data),
             icc_profile=file.info.get("icc_profile"),
         )
     if file.mode in ("I", "F") or file.mode.startswith("I;16"):
@@ -65,6 +77,11 @@ def open_image(stream: io.BytesIO, data: bytes) -> ImageFile.ImageFile | Raster:
             icc_profile=None,
         )
     return file
+
+
+def suffix_of(data: bytes) -> str | None:
+    """Return the usual suffix of the format that a file begins like, or None for no image."""
+    return next((suffix for suffix, start in _SIGNATURES.items() if re.match(start, data)), None)
 
 
 def loading_memory(file: ImageFile.ImageFile, stored_pixels: int) -> int:
@@ -83,7 +100,7 @@ def orientation_of(file: Image.Image) -> int:
     except (SyntaxError, ValueError):
         # Viewers show a picture whose metadata is damaged.
         return 1
-    return orientation
+    return orientation if isinstance(orientation, int) and orientation <= 8 else 1
 
 
 def _open_tiff(stream: io.BytesIO) -> Raster:
@@ -104,11 +121,13 @@ def _read_png(data: bytes) -> PixelSamples:
     )
 
 
-def _png_orientation(file: Image.Image, data: bytes) -> int:
-    """Return a PNG's EXIF orientation, if possible without decoding its pixels.
+def header_orientation(file: Image.Image, data: bytes) -> int:
+    """Return an image's EXIF orientation, if possible without decoding its pixels.
 
-    Pillow decodes them all to look for metadata after them, which is seldom there.
+    Pillow decodes all those of a PNG to look for metadata after them, which is seldom there.
     """
+    if file.format != "PNG":
+        return orientation_of(file)
     if _PNG_EXIF.search(data, data.rfind(b"IDAT")):
         return orientation_of(Image.open(io.BytesIO(data), formats=["PNG"]))
     header = Image.Image()

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +39,9 @@ BURST = NEIGHBOURS // 2
 # Block means keep under this share of the energy of noise, and more of a change in pose or light.
 NOISE_IN_BLOCK_MEANS = 0.2
 
+# Other photos show the same scene if they differ by less than this share of its contrast.
+SAME_SCENE = 0.25
+
 _KEY_SIDE = 8
 _EXACT_SEARCH_UP_TO = 20_000
 _PROBES = 4
@@ -48,6 +52,8 @@ Signatures = NDArray[np.uint8]  # (n, SIGNATURE_BYTES)
 Numbers = NDArray[np.int64]
 Differences = NDArray[np.float32]
 Mask = NDArray[np.bool_]
+# For each pair of images, whether a closer look shows that something in the scene has changed.
+CloserLook = Callable[[list[tuple[int, int]]], list[bool]]
 
 
 def signature(small: Image.Image) -> bytes:
@@ -60,21 +66,33 @@ def group_copies(
     signatures: Signatures,
     short_sides: NDArray[np.number],
     share_of_detail: float = COPY_SHARE_OF_DETAIL,
+    has_changed: CloserLook | None = None,
 ) -> Numbers:
     """For each image, the number of its group's first image, which may be its own.
 
     Every member is a copy of that first one, or in a burst of its median frame, so a chain of small
     changes makes no group. Put the best originals first.
+
+    Before a fixed camera, what matters may be too small to show in a signature, as one chess piece
+    is. So where a scene recurs, `has_changed` is asked about each pair.
     """
     # An image's limit falls as its side grows, until it reaches `share_of_detail`.
     short_sides = np.minimum(short_sides, TINY_SIDE / math.sqrt(share_of_detail))
     first = np.arange(len(signatures))
     distinct = _distinct(signatures, first)
-    alike, crowded = _compare(signatures, short_sides, distinct)
+    alike, crowded, recurring = _compare(signatures, short_sides, distinct)
     if crowded and (bursts := list(_bursts(signatures, short_sides, distinct, crowded))):
         for burst in bursts:
             first[burst] = burst.min()
-        alike, _ = _compare(signatures, short_sides, distinct[first[distinct] == distinct])
+        remaining = distinct[first[distinct] == distinct]
+        alike, _, recurring = _compare(signatures, short_sides, remaining)
+    if has_changed and recurring:
+        pairs = sorted({(min(a, b), max(a, b)) for a in recurring for b in alike[a].tolist()})
+        changed = set(compress(pairs, has_changed(pairs)))
+        alike = {
+            a: others[[(min(a, b), max(a, b)) not in changed for b in others.tolist()]]
+            for a, others in alike.items()
+        }
 
     taken: set[int] = set()
     for number, copies in alike.items():
@@ -96,9 +114,12 @@ def _distinct(signatures: Signatures, first: Numbers) -> Numbers:
 
 def _compare(
     signatures: Signatures, short_sides: NDArray[np.number], numbers: Numbers
-) -> tuple[dict[int, Numbers], dict[int, Numbers]]:
-    """Each image's copies, and the near neighbours of each image that may be part of a burst."""
-    alike, crowded = {}, {}
+) -> tuple[dict[int, Numbers], dict[int, Numbers], list[int]]:
+    """Each image's copies, and the near neighbours of each image that may be part of a burst.
+
+    The third value lists the images with copies whose scene recurs in photos that are no copies.
+    """
+    alike, crowded, recurring = {}, {}, []
     for number, neighbours in _candidates(signatures, short_sides, numbers):
         differences, near = _measure(
             signatures, short_sides, signatures[number], short_sides[number], neighbours
@@ -108,9 +129,12 @@ def _compare(
         is_copy = _resaved(differences, farthest) | _before_a_gap(differences, near)
         if is_copy.any():
             alike[number] = neighbours[is_copy]
+            contrast = _luma(signatures[number][None]).std()
+            if (differences[~is_copy] < SAME_SCENE * contrast).any():
+                recurring.append(number)
         if near.sum() >= BURST:
             crowded[number] = neighbours[near]
-    return alike, crowded
+    return alike, crowded, recurring
 
 
 def _bursts(

@@ -28,3 +28,6 @@ DRIFT_FALSE_ALARM_RATE: Final = 0.05
 MEASURES: Final = ("contrast", "light", "shade", "sharpness")
 
 CutPasteKind = Literal["conditional", "plain"]
+
+# In a box with a shorter side, there is too little to tell one class from another.
+MIN_BOX_SIDE: Final = 10

@@ -7,6 +7,7 @@ from airflow.sdk import Asset, AssetWatcher
 from lvad_ops.errors import InputError
 from lvad_ops.operators.base import is_fixed
 from lvad_ops.operators.triggers import FolderChangedTrigger
+from lvad_ops.settings import SourceSettings
 from lvad_ops.storage.folder import Location, to_url
 from lvad_ops.storage.names import check_name, default_name
 
@@ -65,15 +66,21 @@ def inspected_asset(name: str) -> Asset:
 
 
 def files_asset(
-    source: Location, *, conn_id: str | None = None, poll_seconds: float = DEFAULT_POLL_SECONDS
+    source: Location,
+    *,
+    conn_id: str | None = None,
+    poll_seconds: float = DEFAULT_POLL_SECONDS,
+    settings: SourceSettings | None = None,
 ) -> Asset:
-    """Return an asset that is updated when a source's images are added, changed or removed.
+    """Return an asset that is updated when a source's images, archives or label files change.
 
     Airflow's triggerer lists the source, so it must be running and able to reach it.
 
-    :param source: A folder or a manifest, as an absolute path or a URL. It cannot be a template.
+    :param source: A folder, manifest or archive, as an absolute path or a URL, and not a template.
     :param conn_id: The connection with which it is listed.
     :param poll_seconds: How long to wait between two listings. Defaults to 60.
+    :param settings: An `AuditSettings` or `InspectSettings`, for what it excludes and the columns
+        that it names.
 
     >>> from lvad_ops import audit_dag, files_asset
     >>> new_files = files_asset("/data/good", poll_seconds=300)
@@ -83,5 +90,8 @@ def files_asset(
     if not is_fixed(source):
         raise InputError("A templated or relative source cannot be watched: give a `schedule`.")
     name = f"lvad-ops/files/{default_name(source)}"
-    trigger = FolderChangedTrigger(name, to_url(source), conn_id, poll_seconds)
+    reading = settings and settings.model_dump(
+        mode="json", include=set(SourceSettings.model_fields), exclude_defaults=True
+    )
+    trigger = FolderChangedTrigger(name, to_url(source), conn_id, poll_seconds, reading or None)
     return Asset(name, group="lvad-ops", watchers=[AssetWatcher(name=name, trigger=trigger)])

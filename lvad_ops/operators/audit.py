@@ -287,5 +287,7 @@ class AuditGateOperator(StageOperator):
         summary = result.summary
         # Each issue gets a gauge in every run, or a mended one would keep its last count.
         gauges: Gauges = {f"issues.{name}": summary.issues.get(name, 0) for name in summary.titles}
+        if boxes := summary.boxes:
+            gauges |= {"boxes": boxes.count, "flagged_boxes": boxes.flagged}
         gauges["drift"] = (summary.drift.effect or 0) if summary.drift else None
         return verdict, result.to_dict(), gauges

@@ -12,28 +12,41 @@ from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
 from lvad_ops.errors import LvadOpsError
 from lvad_ops.operators.connections import open_folder
+from lvad_ops.settings import SourceSettings
+from lvad_ops.sources.layouts import may_hold_data
+from lvad_ops.sources.listing import NOT_AN_IMAGE_FILE
 from lvad_ops.sources.source import open_source
 
 
 class FolderChangedTrigger(BaseEventTrigger):
-    """Fires when a folder's images differ from those at its last event. It only lists them.
+    """Fires when a source's images, archives or label files have changed. It only lists them.
 
     :param asset: The asset's name. It only keeps triggers apart, as Airflow merges equal ones.
-    :param source: The URL of a folder or a manifest.
+    :param source: The URL of a folder, a manifest or an archive.
     :param conn_id: The connection with which it is listed, if any.
     :param poll_seconds: How long to wait between two listings.
+    :param settings: The `SourceSettings` that differ from the defaults, if any do.
     """
 
-    def __init__(self, asset: str, source: str, conn_id: str | None, poll_seconds: float) -> None:
+    def __init__(
+        self,
+        asset: str,
+        source: str,
+        conn_id: str | None,
+        poll_seconds: float,
+        settings: dict[str, Any] | None = None,
+    ) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.asset = asset
         self.source = source
         self.conn_id = conn_id
         self.poll_seconds = poll_seconds
+        self.settings = settings
 
     def serialize(self) -> tuple[str, dict[str, Any]]:
         arguments = {
-            key: getattr(self, key) for key in ("asset", "source", "conn_id", "poll_seconds")
+            key: getattr(self, key)
+            for key in ("asset", "source", "conn_id", "poll_seconds", "settings")
         }
         return f"{__name__}.{type(self).__name__}", arguments
 
@@ -53,8 +66,11 @@ class FolderChangedTrigger(BaseEventTrigger):
         total = 0
         try:
             opener = partial(open_folder, conn_id=self.conn_id)
-            for found in open_source(opener(self.source), opener).files:
-                if found.status == "ok":
+            settings = SourceSettings(**self.settings or {})
+            for found in open_source(opener(self.source), settings, opener).files:
+                if found.status == "ok" or (
+                    found.reason == NOT_AN_IMAGE_FILE and may_hold_data(found.path)
+                ):
                     entry = ascii(
                         (found.path, found.fingerprint, found.label, found.split)
                     ).encode()

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from lvad_ops.report.records import Report
-from lvad_ops.scans.records import INDEX, RESULTS
+from lvad_ops.scans.records import FILES, INDEX, RESULTS
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import write_batches
 
@@ -20,6 +20,11 @@ ROWS_PER_FILE = 4096
 # Stands for every class. No label is empty.
 ANY_CLASS = ""
 
+# A box as it is drawn on its image, in that image's pixels.
+OUTLINE = pa.struct(
+    dict.fromkeys(["x", "y", "width", "height"], pa.float64())
+    | {"number": pa.int32(), "label": pa.string(), "flagged": pa.bool_()}
+)
 TILES = pa.schema(
     [
         *(field for field in RESULTS if field.name != "image_id"),
@@ -29,6 +34,12 @@ TILES = pa.schema(
         ("bit_depth", pa.int8()),
         # The numbers of the tiles of the nearest unflagged images in its class.
         ("nearest", pa.list_(pa.int64())),
+        FILES.field("raw_path"),
+        # An image's boxes, or a box itself. `width` and `height` are the image's in both cases.
+        ("outlines", pa.list_(OUTLINE)),
+        # For a box: the number of its image's tile, and whether its picture is cut from the image.
+        ("whole", pa.int64()),
+        ("is_crop", pa.bool_()),
     ]
 )
 # Each filter's tiles are `count` consecutive ones, beginning at the number `start`.
@@ -91,8 +102,9 @@ class Gallery:
             if file not in files:
                 files[file] = self._read(str(file))
             (tile,) = files[file].slice(row, 1).to_pylist()
-            # The first release's tiles have no `source_label`.
-            tiles.append({"source_label": tile["label"], **tile, "number": number})
+            # The first release's tiles lack some columns.
+            lacking = {**dict.fromkeys(TILES.names), "source_label": tile["label"]}
+            tiles.append({**lacking, **tile, "number": number})
         return tiles
 
     @cached_property

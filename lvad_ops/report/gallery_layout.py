@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
-from lvad_ops.report.gallery import ANY_CLASS, Gallery
+from lvad_ops.report.gallery import ANY_CLASS, TILES, Gallery
 from lvad_ops.storage.tables import Relation, Workspace
 
 # A file in a view. `judged` is the file whose class and newness the filters test, and `place`
@@ -14,19 +14,22 @@ ENTRIES = pa.schema({"view": "string", "path": "string", "judged": "string", "pl
 NEARBY = pa.schema({"image_id": "string", "label": "string", "nearest": pa.list_(pa.int64())})
 
 
-def rank(db: Workspace, results: Relation, images: Relation) -> Relation:
+def rank(db: Workspace, results: Relation, images: Relation, files: Relation) -> Relation:
     """Return the files that are not skipped, each with its `rank` and its place in the cache.
 
     The view of all images comes first, so a readable image's rank is also its tile's number.
     """
     return db.table(
         """
-        SELECT r.*, part, "row", bit_depth: try_cast(split_part(image_id, '@', 2) AS TINYINT),
+        SELECT r.*, part, "row", raw_path, whole: NULL::BIGINT,
+               bit_depth: try_cast(split_part(image_id, '@', 2) AS TINYINT),
                rank: row_number() OVER (ORDER BY status, flagged DESC, score DESC, path) - 1
-        FROM results r LEFT JOIN images USING (image_id) WHERE status <> 'skipped'
+        FROM results r LEFT JOIN images USING (image_id)
+        JOIN (SELECT path, raw_path FROM files) USING (path) WHERE status <> 'skipped'
         """,
         results=results,
         images=images,
+        files=files,
     )
 
 
@@ -37,12 +40,17 @@ def lay_out(
     entries: Relation | None = None,
     nearby: Relation | None = None,
 ) -> None:
-    """Write the views that every gallery has, and those that `entries` adds."""
+    """Write the views that every gallery has, and those that `entries` adds.
+
+    Boxes, which have a `whole`, must have the ranks that follow those of the readable images.
+    """
     laid_out = db.table(
         """
         WITH everything AS (
-            SELECT view: 'all', path, judged: path, place: rank FROM ranked WHERE status = 'ok'
-            UNION ALL SELECT 'flagged', path, path, rank FROM ranked WHERE flagged
+            SELECT view: if(whole IS NULL, 'all', 'boxes:all'), path, judged: path, place: rank
+            FROM ranked WHERE status = 'ok'
+            UNION ALL SELECT if(whole IS NULL, 'flagged', 'boxes:flagged'), path, path, rank
+            FROM ranked WHERE flagged
             UNION ALL SELECT 'unreadable', path, path, rank FROM ranked WHERE status = 'unreadable'
             UNION ALL FROM entries
         ),
@@ -55,8 +63,10 @@ def lay_out(
             WHERE (j.new OR NOT only_new) AND (j.label IS NOT NULL OR NOT by_class)
         )
         SELECT view, of_class, only_new, rank,
-               row_number() OVER (ORDER BY view <> 'all', view, of_class, only_new, place, rank) - 1
-                   AS number
+               number: row_number() OVER (
+                   ORDER BY NOT (view IN ('all', 'boxes:all') AND of_class = $any AND NOT only_new),
+                            view, of_class, only_new, place, rank
+               ) - 1
         FROM filtered
         """,
         ranked=ranked,
@@ -70,12 +80,15 @@ def lay_out(
     )
     tiles = db.batches(
         """
-        SELECT r.*, coalesce(nearest, []) AS nearest FROM laid_out JOIN ranked r USING (rank)
+        SELECT r.*, laid_out.number, coalesce(nearest, []) AS nearest
+        FROM laid_out JOIN ranked r USING (rank)
         LEFT JOIN nearby n ON n.image_id = r.image_id AND n.label IS NOT DISTINCT FROM r.label
+        UNION ALL BY NAME FROM all_columns
         ORDER BY number
         """,
         laid_out=laid_out,
         ranked=ranked,
+        all_columns=TILES.empty_table(),
         nearby=NEARBY.empty_table() if nearby is None else nearby,
     )
     gallery.write(filters, tiles)

@@ -61,7 +61,11 @@ class Result(ABC):
 
     def describe(self) -> str:
         """The summary that the command prints, without the reasons why a gate failed."""
-        rows = (f"  {heading:<12}{text}" for heading, text in self._rows().items() if text)
+        rows = (
+            f"  {'' if number else heading:<12}{line}"
+            for heading, text in self._rows().items()
+            for number, line in enumerate(text.split("\n") if text else [])
+        )
         return "\n".join([self._headline(), *rows])
 
     def __repr__(self) -> str:

@@ -62,12 +62,14 @@ def write_report(
         results=results,
         most=MOST_UNREADABLE,
     )
+    scan = store.step(step.scan, Scan)
     with store.folder.writing(report.page) as page:
         pages.write(
             page,
             template,
             run=store.run(step.run_location),
-            source=shown(store.step(step.scan, Scan).given),
+            source=shown(scan.given),
+            notes=scan.notes,
             summary=step.summary,
             results=store.folder.locate(step.results),
             histogram=report.histogram,

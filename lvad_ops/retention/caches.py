@@ -49,7 +49,8 @@ class CacheNeeds:
             elif kind == Inspection.kind:
                 self._want(self.store.step(location, Inspection))
             elif kind == Fit.kind:
-                self.referred_to.update(c.model for c in self.store.step(location, Fit).classes)
+                fit = self.store.step(location, Fit)
+                self.referred_to.update(c.model for c in fit.classes + fit.box_classes)
             if index := run.files.get(f"{step}/index.parquet"):
                 for batch in read_batches(self.store.folder, index.path, ["part"]):
                     self.referred_to.update(batch["part"].unique().to_pylist())

@@ -28,7 +28,23 @@ def last_start(store: Store, scan: Scan, kind: type[Step]) -> datetime | None:
 def find_missing(
     db: Workspace, files: Relation, cache: PartCache, verified: datetime | None
 ) -> Relation:
-    """Return the images of `files` that are not cached, with the schema WORK.
+    """Return the images of `files` that are not cached, with the schema WORK."""
+    return as_work(db, files, find_uncached(db, files, cache, verified))
+
+
+def as_work(db: Workspace, files: Relation, wanted: Relation) -> Relation:
+    """Return the images of `files` whose `image_id` is in `wanted`, with the schema WORK."""
+    return db.table(
+        f"SELECT {WORK_COLUMNS} FROM files SEMI JOIN wanted USING (image_id) GROUP BY ALL",
+        files=files,
+        wanted=wanted,
+    )
+
+
+def find_uncached(
+    db: Workspace, files: Relation, cache: PartCache, verified: datetime | None
+) -> Relation:
+    """Return each `image_id` of `files` that the cache lacks.
 
     Parts that were modified after `verified` are read whole, so that this run recomputes the images
     of a damaged one.
@@ -40,14 +56,13 @@ def find_missing(
         files=files,
     )
     return db.table(
-        f"""
+        """
         WITH usable AS (
             FROM cached WHERE NOT transient AND part NOT IN $damaged::VARCHAR[]
             -- The first release refused PNG files with much metadata, and cached Pillow's message.
             AND coalesce(error, '') NOT LIKE '%MAX_TEXT_CHUNK%'
         )
-        SELECT {WORK_COLUMNS} FROM files ANTI JOIN usable USING (image_id)
-        WHERE status = 'ok' GROUP BY ALL
+        SELECT DISTINCT image_id FROM files ANTI JOIN usable USING (image_id) WHERE status = 'ok'
         """,
         cached=cached,
         files=files,
@@ -96,7 +111,7 @@ def final_statuses(db: Workspace, files: Relation, images: Relation) -> Relation
     )
 
 
-def require_an_image(db: Workspace, files: Relation, source: str) -> None:
+def require_an_image(db: Workspace, files: Relation, source: str, advice: str = "") -> None:
     """Raise `InputError` with the commonest reasons if no row of `files` has the status "ok"."""
     if db.value("SELECT count(*) FROM files WHERE status = 'ok'", files=files):
         return
@@ -106,4 +121,4 @@ def require_an_image(db: Workspace, files: Relation, source: str) -> None:
         listed=files,
     )
     told = "; ".join(f"{c['reason']} ({c['files']:,}, such as {c['example']})" for c in causes)
-    raise InputError(f"{source} has no readable image: {told or 'it is empty'}.")
+    raise InputError(f"{source} has no readable image: {told or 'it is empty'}. {advice}".strip())

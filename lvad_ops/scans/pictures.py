@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
@@ -10,14 +9,13 @@ from functools import partial
 import numpy as np
 from PIL import Image
 
-from lvad_ops.concurrency import READ_THREADS, chunked_map
 from lvad_ops.cores import usable_cores
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.images.decode import THUMBNAIL_SIDE, decode
 from lvad_ops.images.frames import Pixels, Size, to_frame
 from lvad_ops.methods import quality
 from lvad_ops.progress import Progress
-from lvad_ops.sources.reading import read_image, room_for_file
+from lvad_ops.sources.reading import Fetched, SourceReader, in_reading_order
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.parts import TRANSIENT
 from lvad_ops.storage.tables import Row
@@ -25,7 +23,7 @@ from lvad_ops.storage.tables import Row
 
 def decoded(
     work: Iterable[Row],
-    source: Folder,
+    reader: SourceReader,
     side: int,
     prepare: Callable[[Image.Image], Pixels],
     thumbnail_side: int = THUMBNAIL_SIDE,
@@ -35,18 +33,13 @@ def decoded(
 
     Images are decoded at a resolution that suffices for `side`, and then given to `prepare`. An
     unreadable image has an `error` and no pixels. `measured` adds the measures of image quality.
+    `work` should be in reading order.
     """
-    cores = usable_cores()
     # While some threads wait on the storage, one for each core decodes.
-    decoding = threading.Semaphore(cores)
+    decoding = threading.Semaphore(usable_cores())
 
-    def within_budget(item: Row) -> tuple[Row, Pixels | None]:
-        with room_for_file(source, os.fsdecode(item["paths"][0]), item.get("size")):
-            return read_and_decode(item)
-
-    def read_and_decode(item: Row) -> tuple[Row, Pixels | None]:
+    def decode_one(item: Row, data: Fetched) -> tuple[Row, Pixels | None]:
         row = {"image_id": item["image_id"], TRANSIENT: False}
-        data = _fetch(source, item)
         if isinstance(data, UnreadableImage):
             return {**row, "error": str(data), TRANSIENT: True}, None
         with decoding:
@@ -59,7 +52,7 @@ def decoded(
             row.update(quality.measure(picture.image) if measured else {})
             return row, prepare(picture.image)
 
-    return chunked_map(within_budget, work, threads=cores + READ_THREADS)
+    return reader.map(decode_one, work)
 
 
 def load_frames(
@@ -70,25 +63,20 @@ def load_frames(
     Raise `InputError` if most cannot be read. `purpose` describes the images in messages.
     """
     progress = Progress(f"Reading the {purpose} images", len(work))
-    ids: list[str] = []
-    frames = np.empty((len(work), size[1], size[0], 3), np.uint8)
-    for row, pixels in decoded(work, source, max(size), partial(to_frame, size=size)):
+    numbers = {item["image_id"]: number for number, item in enumerate(work)}
+    frames, readable = np.empty((len(work), size[1], size[0], 3), np.uint8), set()
+    prepare = partial(to_frame, size=size)
+    for row, pixels in decoded(in_reading_order(work), SourceReader(source), max(size), prepare):
         if pixels is not None:
-            frames[len(ids)] = pixels
-            ids.append(row["image_id"])
+            frames[numbers[row["image_id"]]] = pixels
+            readable.add(row["image_id"])
         progress.advance()
+    ids = [image_id for image_id in numbers if image_id in readable]
+    # The gaps are closed in place, as the frames are most of a training's memory.
+    for place, image_id in enumerate(ids):
+        frames[place] = frames[numbers[image_id]]
     if 2 * len(ids) < len(work):
         raise InputError(
             f"Most {purpose} images in {source} have changed or gone since the audit. Audit again."
         )
     return ids, frames[: len(ids)]
-
-
-def _fetch(source: Folder, item: Row) -> bytes | UnreadableImage:
-    """Return the bytes of the first copy of an image that can be read, or else the last error."""
-    for path in item["paths"]:
-        try:
-            return read_image(source, os.fsdecode(path), item["content_id"])
-        except UnreadableImage as error:
-            failure = error
-    return failure

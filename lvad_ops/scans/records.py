@@ -14,7 +14,8 @@ BitDepths = dict[Literal["integer", "float"], int]
 FILES = pa.schema(
     {
         "path": pa.string(),
-        # The name on disk, where `path` had to escape bytes that are not UTF-8.
+        # Where the bytes are, if `path` does not say: the address of an archive's member, or a name
+        # that is not UTF-8.
         "raw_path": pa.binary(),
         "fingerprint": pa.string(),
         "content_id": pa.string(),
@@ -40,6 +41,32 @@ FILES = pa.schema(
         "image_id": pa.string(),
     }
 )
+
+# The other columns or fields that a label file gives an image, as a JSON object, and that file.
+EXTRAS = pa.schema(dict.fromkeys(["path", "extra", "origin"], "string"))
+
+# A box is an item as a file is, so that it is scored and reviewed by the same code. Its `path` is
+# its image's with its number, as in `a.jpg#3`. It has an `image_id` only if it can be embedded.
+BOXES = pa.schema(
+    [
+        *map(FILES.field, ["path", "content_id", "status", "reason", "split", "label"]),
+        *map(FILES.field, ["source_label", "removal", "image_id", "raw_path", "bit_depth"]),
+        ("image_path", pa.string()),
+        ("number", pa.int32()),
+        ("annotation_id", pa.string()),
+        # In pixels of the upright image, from its top left corner.
+        *((name, pa.float64()) for name in ("x", "y", "width", "height")),
+        ("image_width", pa.int32()),
+        ("image_height", pa.int32()),
+        ("is_crowd", pa.bool_()),
+        # The whole pixels that are embedded: left, top, right and bottom.
+        ("crop", pa.list_(pa.int32())),
+        # Why its annotation cannot be understood, or does not fit its image.
+        ("fault", pa.string()),
+    ]
+)
+# Each box's JSON object or line, as its label file has it.
+ANNOTATIONS = pa.schema(dict.fromkeys(["path", "original"], "string"))
 
 WORK = pa.schema(
     {
@@ -94,8 +121,9 @@ class Scan(Step):
     # The folder that paths are relative to, and the manifest that listed them, if one did.
     source: str
     manifest: str | None
-    # The one image that was named in place of a folder, if one was.
+    # The one image, or else the archive or label file, that was named in place of a folder.
     single_file: str | None = None
+    named_file: str | None = None
     # False where embeddings were given in place of images.
     has_pixels: bool = True
     # The id of the source's Airflow connection, with which the pages fetch an original image.
@@ -105,6 +133,13 @@ class Scan(Step):
     # How many of the data set's decisions had been made.
     decisions: int
     layout: str
+    # The number of archives that hold the images.
+    archives: int = 0
+    # Sentences on what was merged, left out or not understood.
+    notes: list[str] = []
+    # None if the layout has no boxes.
+    box_count: int | None = None
+    has_extras: bool = False
     # The depth of the integer images, or else that of the floating-point ones.
     bit_depth: int | None
     bit_depths: BitDepths | None = None
@@ -115,8 +150,30 @@ class Scan(Step):
     @property
     def given(self) -> str:
         """The source as the user named it."""
-        return self.manifest or self.single_file or self.source
+        return self.manifest or self.single_file or self.named_file or self.source
 
     @property
     def files(self) -> str:
         return self.file("files.parquet")
+
+    @property
+    def inventory(self) -> str:
+        """What the next scan need not read again. It is absent if `files` has it all."""
+        return self.file("inventory.parquet")
+
+    @property
+    def extras(self) -> str:
+        return self.file("extras.parquet")
+
+    @property
+    def boxes(self) -> str:
+        return self.file("boxes.parquet")
+
+    @property
+    def annotations(self) -> str:
+        return self.file("annotations.parquet")
+
+    @property
+    def header(self) -> str:
+        """What the label files hold beside images and boxes, such as the categories."""
+        return self.file("header.json")

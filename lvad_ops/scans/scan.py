@@ -1,38 +1,35 @@
-"""Lists a source and hashes the files that are new or changed."""
+"""Lists a source, reads what is new or changed, and works out its labels, splits and boxes."""
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
+import json
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import PurePosixPath
 
 import pyarrow as pa
 
-from lvad_ops.concurrency import READ_THREADS, chunked_map
-from lvad_ops.errors import InputError, UnreadableImage
+from lvad_ops.errors import InputError, Pruned
 from lvad_ops.images import decode, depth
-from lvad_ops.progress import Progress
 from lvad_ops.scans import labels
 from lvad_ops.scans.bit_depth import IMAGE_ID, baseline_scan, choose_scan_depths
+from lvad_ops.scans.boxes import place_boxes
 from lvad_ops.scans.cached import require_an_image
-from lvad_ops.scans.records import FILES, Scan
+from lvad_ops.scans.entries import Entries, load_entries, note_entries_without_images
+from lvad_ops.scans.inventory import INVENTORY, Inventory
+from lvad_ops.scans.masks import find_masks
+from lvad_ops.scans.members import expand_archives
+from lvad_ops.scans.notes import notes_on
+from lvad_ops.scans.records import ANNOTATIONS, BOXES, EXTRAS, FILES, Scan
 from lvad_ops.settings import ScanSettings
-from lvad_ops.sources import listing
-from lvad_ops.sources.reading import content_id, read_image, room_for_file
-from lvad_ops.sources.source import Opener, Source, open_source
-from lvad_ops.storage.folder import Folder, printable
+from lvad_ops.sources import folder_names, layouts
+from lvad_ops.sources.layouts.base import Layout
+from lvad_ops.sources.source import Opener, open_source
+from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Run
 from lvad_ops.storage.store import Store
-from lvad_ops.storage.tables import Relation, Row, Workspace, write_batches
+from lvad_ops.storage.tables import Relation, Workspace, read_batches, write_batches
 
-_CHECKED = pa.schema(
-    [
-        *map(FILES.field, ["path", "raw_path", "fingerprint", "size", "status", "reason"]),
-        *map(FILES.field, ["content_id", "sample_type", "depth_needed", "revision"]),
-    ]
-)
-_LISTED = pa.schema([*_CHECKED, ("label", "string"), ("split", "string"), ("line", "int64")])
 # The rows that a scan with an older probe may have wrong. A file with no suffix may be a TIFF.
 _PROBE_AGAIN = (
     r"status <> 'ok' OR depth_needed IS NOT NULL "
@@ -46,7 +43,7 @@ class Review:
     """The decisions that reviewers have made about a data set, as far as a scan needs them."""
 
     count: int
-    # Maps files with `path`, `content_id` and `source_label` to their `removal` and `new_label`.
+    # Maps items with `path`, `content_id` and `source_label` to their `removal` and `new_label`.
     apply: Callable[[Workspace, Relation], Relation]
 
 
@@ -61,127 +58,148 @@ def scan(
     open_folder: Opener = Folder.at,
     review: Review = NO_REVIEW,
 ) -> Scan:
-    """Scan the folder or manifest at `place`, and commit a table with a row for each file.
+    """Scan the source at `place`, and commit a table with a row for each file.
 
-    For an inspection, `place` may also be one image. Only new and changed files are read.
+    For an inspection, `place` may also be one image. Only an audit's scan has a table of boxes.
     """
-    source = open_source(place, open_folder)
-    if source.single_file and run.pipeline != "inspect":
-        raise InputError(f"{place} is a file. Give a folder, or a manifest in CSV or Parquet.")
+    source = open_source(place, settings, open_folder)
+    if source.kind == "image" and run.pipeline != "inspect":
+        raise InputError(
+            f"{place} is a file. Give a folder, a manifest, a COCO or YOLO file, or a tar, zip or "
+            "Parquet archive."
+        )
+    previous = next(store.steps(run.name, run.pipeline, Scan), None)
     with Workspace() as db:
-        listed = db.from_rows(_LISTED, _list(source))
-        if source.manifest:
-            labels.refuse_contradictions(db, listed, source.manifest)
-        known = _known_files(db, store, run, source.folder)
-        checked, files_read = _read_changed_files(db, listed, known, source.folder)
-        require_an_image(db, checked, str(place))
+        inventory = Inventory(db, source, _known_files(db, store, previous, source.folder))
+        if source.kind == "manifest":
+            labels.list_each_file_once(inventory)
+        archives = expand_archives(inventory, settings)
+        inventory.recall()
+        layout = layouts.detect(source, inventory, settings, archives)
+        has_boxes = layout.has_boxes and run.pipeline == "audit"
+        entries = load_entries(inventory, layout, has_boxes)
+        files = _read_and_label(inventory, layout, entries, settings, has_boxes)
+        notes = [*layout.notes, *note_entries_without_images(inventory, layout, entries)]
+        notes += notes_on(db, files)
+        require_an_image(db, files, str(place), _advice(inventory, notes))
 
+        established = _labels_of(store, previous)
+        files, merges = labels.with_merged_spellings(
+            db, files, established, settings.keep_spellings
+        )
         baseline = baseline_scan(store, run, place)
-        depths, shown = choose_scan_depths(db, store, checked, baseline, settings.bit_depth)
-        if source.manifest:
-            labelled, layout = labels.label_as_listed(db, checked, listed)
-        else:
-            labelled, layout = labels.label_by_folders(db, checked)
+        depths, shown = choose_scan_depths(db, store, files, baseline, settings.bit_depth)
+        files = db.table(
+            f"SELECT *, image_id: {IMAGE_ID} FROM files LEFT JOIN shown USING (content_id)",
+            files=_reviewed(db, files, review),
+            shown=shown,
+        )
+        boxes = None
+        if has_boxes:
+            boxes = place_boxes(db, entries.boxes, files)
+            boxes, merges = labels.with_merged_spellings(
+                db, boxes, established, settings.keep_spellings
+            )
+        extras = db.table("FROM files WHERE extra IS NOT NULL", files=files)
         step = Scan(
             location=store.new_step(run.location, Scan),
             source=source.folder.url,
-            manifest=source.manifest and source.manifest.url,
-            single_file=source.single_file and source.single_file.url,
+            manifest=place.url if source.kind == "manifest" else None,
+            single_file=place.url if source.kind == "image" else None,
+            named_file=place.url if source.kind in ("archive", "label file") else None,
             connection=source.folder.connection,
             decoder=decode.DECODER_VERSION,
             probe=decode.PROBE_VERSION,
             decisions=review.count,
-            layout=layout,
+            layout=_layout_name(db, layout, files),
+            archives=len(archives),
+            notes=merges + notes,
+            box_count=None if boxes is None else db.count(boxes),
+            has_extras=db.count(extras) > 0,
             bit_depth=settings.bit_depth or depth.main_depth(depths),
             bit_depths=depths,
             bit_depth_given=settings.bit_depth is not None,
-            files_found=db.count(checked),
-            files_read=files_read,
+            files_found=db.count(files),
+            files_read=inventory.images_read,
         )
-        files = db.batches(
-            f"""
-            SELECT l.*, label: coalesce(new_label, source_label), removal, depth_floor, bit_depth,
-                   image_id: {IMAGE_ID}
-            FROM labelled l LEFT JOIN shown USING (content_id) LEFT JOIN decided USING (path)
-            ORDER BY path
-            """,
-            labelled=labelled,
-            shown=shown,
-            decided=review.apply(db, labelled),
-        )
-        write_batches(store.folder, step.files, FILES, files)
+        db.write(store.folder, step.files, FILES, files, "path")
+        if inventory.is_worth_keeping:
+            db.write(store.folder, step.inventory, INVENTORY, inventory.files, "path")
+        if step.has_extras:
+            db.write(store.folder, step.extras, EXTRAS, extras, "path")
+        if boxes is not None:
+            _write_boxes(db, store, step, _reviewed(db, boxes, review), layout)
     return store.commit(step)
 
 
-def _list(source: Source) -> Iterator[Row]:
-    progress = Progress("Listing files")
-    for found in source.files:
-        path = printable(found.path)
-        raw_path = None if path == found.path else os.fsencode(found.path)
-        yield {**vars(found), "path": path, "raw_path": raw_path}
-        progress.advance()
-
-
-def _known_files(db: Workspace, store: Store, run: Run, folder: Folder) -> Relation:
+def _known_files(db: Workspace, store: Store, previous: Scan | None, folder: Folder) -> Relation:
     """Return the last scan's rows that can be reused for files with an unchanged fingerprint."""
-    previous = next(store.steps(run.name, run.pipeline, Scan), None)
     if not previous or (previous.source, previous.decoder) != (folder.url, decode.DECODER_VERSION):
-        return db.from_rows(_CHECKED, [])
+        return db.from_rows(INVENTORY, [])
+    table = previous.inventory if store.folder.exists(previous.inventory) else previous.files
     return db.table(
-        f"FROM files WHERE content_id IS NOT NULL AND NOT ($is_outdated AND ({_PROBE_AGAIN}))",
-        files=db.read(store.folder, previous.files, _CHECKED),
+        f"FROM files WHERE NOT ($is_outdated AND ({_PROBE_AGAIN}))",
+        files=db.read(store.folder, table, INVENTORY),
         is_outdated=previous.probe != decode.PROBE_VERSION,
     )
 
 
-def _read_changed_files(
-    db: Workspace, listed: Relation, known: Relation, source: Folder
-) -> tuple[Relation, int]:
-    """Return a row for each listed file, and the number of new or changed files that were read."""
-    columns = ", ".join(_CHECKED.names)
-    distinct = db.table(f"SELECT DISTINCT ON (path) {columns} FROM listed", listed=listed)
-    changed = db.table(
-        "FROM files ANTI JOIN known USING (path, fingerprint) WHERE status = 'ok'",
-        files=distinct,
-        known=known,
+def _read_and_label(
+    inventory: Inventory, layout: Layout, entries: Entries, settings: ScanSettings, has_boxes: bool
+) -> Relation:
+    db = inventory.db
+    # A COCO file that the user has named is the data set, whatever else its folder holds.
+    if inventory.source.kind == "label file" and not layout.names_stems:
+        inventory.replace("FROM files SEMI JOIN entries USING (path)", entries=entries.images)
+    inventory.read_images(need_sizes=has_boxes)
+    masks = db.from_rows(_NO_DECISIONS, [])
+    if not (settings.keep_masks or isinstance(layout, layouts.Manifest)):
+        masks = find_masks(inventory)
+    return labels.label_files(inventory, layout, entries, masks)
+
+
+def _advice(inventory: Inventory, notes: list[str]) -> str:
+    """What may help if no image can be read."""
+    if inventory.source.kind == "manifest":
+        return "If its paths start from another folder than its own, name that with --image-folder."
+    return " ".join(notes)
+
+
+def _labels_of(store: Store, scanned: Scan | None) -> set[str]:
+    found: set[str] = set()
+    with suppress(Pruned):
+        if scanned:
+            table = scanned.files if scanned.box_count is None else scanned.boxes
+            for batch in read_batches(store.folder, table, ["source_label"]):
+                found.update(batch["source_label"].unique().drop_null().to_pylist())
+    return found
+
+
+def _reviewed(db: Workspace, items: Relation, review: Review) -> Relation:
+    return db.table(
+        "SELECT items.*, label: coalesce(new_label, source_label), removal "
+        "FROM items LEFT JOIN decided USING (path)",
+        items=items,
+        decided=review.apply(db, items),
     )
-    count = db.count(changed)
-    progress = Progress("Reading new files", count)
 
-    def read() -> Iterator[Row]:
-        rows = db.rows("FROM changed", changed=changed)
-        for row in chunked_map(lambda row: _check(source, row), rows, threads=READ_THREADS):
-            yield row
-            progress.advance()
 
-    checked = db.table(
-        """
-        FROM fresh
-        UNION ALL SELECT known.* REPLACE (files.size AS size)
-        FROM known JOIN files USING (path, fingerprint) WHERE files.status = 'ok'
-        UNION ALL FROM files WHERE status <> 'ok'
-        """,
-        fresh=db.from_rows(_CHECKED, read()),
-        known=known,
-        files=distinct,
+def _layout_name(db: Workspace, layout: Layout, files: Relation) -> str:
+    """Folders and manifests are described by what they give: splits, classes, both or neither."""
+    if layout.name not in ("folders", "flat", "manifest"):
+        return layout.name
+    pairs = db.rows("SELECT DISTINCT split, source_label FROM files", files=files)
+    return folder_names.describe((pair["split"], pair["source_label"]) for pair in pairs)
+
+
+def _write_boxes(db: Workspace, store: Store, step: Scan, boxes: Relation, layout: Layout) -> None:
+    # The boxes of a removed image go with it.
+    listed = db.table(
+        "SELECT * EXCLUDE (original) REPLACE (coalesce(image_removal, removal) AS removal) "
+        "FROM boxes",
+        boxes=boxes,
     )
-    return checked, count
-
-
-def _check(source: Folder, row: Row) -> Row:
-    path = os.fsdecode(row["raw_path"] or row["path"])
-    with room_for_file(source, path, row["size"]):
-        return _hash_and_probe(source, path, row)
-
-
-def _hash_and_probe(source: Folder, path: str, row: Row) -> Row:
-    try:
-        data = read_image(source, path)
-        row["content_id"] = content_id(data)
-        row.update(vars(decode.probe(data)))
-    except UnreadableImage as error:
-        row.update(status="unreadable", reason=str(error))
-        claims_to_be_an_image = PurePosixPath(row["path"]).suffix
-        if not claims_to_be_an_image and str(error) in (decode.NOT_AN_IMAGE, decode.EMPTY):
-            row.update(status="skipped", reason=listing.NOT_AN_IMAGE_FILE)
-    return row
+    db.write(store.folder, step.boxes, BOXES, listed, "image_path, number")
+    originals = db.batches("SELECT path, original FROM boxes", boxes=boxes)
+    write_batches(store.folder, step.annotations, ANNOTATIONS, originals)
+    store.folder.write(step.header, json.dumps(layout.header).encode())

@@ -1,1 +1,1 @@
-"""Lists the images that a folder or a manifest holds, and fetches their bytes."""
+"""Finds the images, labels and boxes that a source holds, and fetches the images' bytes."""

@@ -1,53 +1,107 @@
-"""A data set's files, whether a folder holds them or a manifest lists them."""
+"""Opens what the user named as a source: a folder, a manifest, an archive or a label file."""
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError
-from lvad_ops.sources import listing, manifest
+from lvad_ops.settings import SourceSettings
+from lvad_ops.sources import archives, listing, manifest
+from lvad_ops.sources.archives.parquet import holds_images
+from lvad_ops.sources.listing import ListedFile
+from lvad_ops.sources.lookup import Finder
 from lvad_ops.storage.folder import Folder
 
 Opener = Callable[[str], Folder]
+SourceKind = Literal["folder", "manifest", "archive", "label file", "image"]
+
+# A COCO file, or the configuration of a YOLO data set.
+_LABEL_FILES = (".json", ".yaml", ".yml")
 
 
 @dataclass(frozen=True)
 class Source:
-    """An opened folder, manifest or single image. `files` can be iterated only once."""
+    """An opened source. `files` can be iterated only once."""
 
-    # The folder that the files' paths are relative to.
+    kind: SourceKind
+    # What the user named, and the folder that the files' paths are relative to.
+    place: Folder
     folder: Folder
-    manifest: Folder | None
-    files: Iterator[listing.ListedFile]
-    # The one image that the source names, if it is neither a folder nor a manifest.
-    single_file: Folder | None = None
+    files: Iterator[ListedFile]
+
+    @property
+    def named_file(self) -> str:
+        """The path in `folder` of the archive, label file or image that the user named."""
+        return self.place.root.removeprefix(self.folder.full("").rstrip("/") + "/")
 
 
-def open_source(place: Folder, open_folder: Opener = Folder.at) -> Source:
-    """Open the folder, manifest or single image at `place`.
+def open_source(place: Folder, settings: SourceSettings, open_folder: Opener = Folder.at) -> Source:
+    """Open the source at `place`.
 
     `open_folder` opens the images' folder if it is on another storage than their manifest.
     """
-    is_manifest = place.root.lower().endswith(manifest.SUFFIXES)
+    name = posixpath.basename(place.root)
+    is_manifest = name.lower().endswith(manifest.SUFFIXES)
+    is_excluded = listing.exclusion(settings.exclude)
     if not place.exists():
-        raise InputError(f"The {'manifest' if is_manifest else 'folder'} {place} does not exist.")
-    if place.retried(place.fs.info, place.root)["type"] != "file":
-        return Source(place, None, listing.list_files(place))
-    if not is_manifest:
-        above = place.url.rpartition("/")[0]
-        folder = place.sibling(above if above != "file://" else "file:///")
-        found = listing.look_up(folder, place.root.rpartition("/")[2])
-        return Source(folder, None, iter([found]), place)
+        kind = "manifest" if is_manifest else "file" if archives.is_archive(name) else "folder"
+        raise InputError(f"The {kind} {place} does not exist.")
+    is_file = place.retried(place.fs.info, place.root)["type"] == "file"
+    if settings.layout == "manifest" and not is_file:
+        raise InputError(f"{place} is a folder. With --layout manifest, give the manifest itself.")
+    if not is_file:
+        return Source("folder", place, place, listing.list_files(place, is_excluded))
 
-    url, name = manifest.images_root(place)
+    folder = _above(place)
+    if name.lower().endswith(_LABEL_FILES):
+        # COCO keeps its files in a folder beside the images' own.
+        if posixpath.basename(folder.root).lower() == "annotations":
+            folder = _above(folder)
+        return Source("label file", place, folder, listing.list_files(folder, is_excluded))
+    is_shard = name.lower().endswith(".parquet") and _is_shard(place, settings)
+    if settings.layout == "manifest" or (is_manifest and not is_shard):
+        return _open_manifest(place, settings, open_folder)
+    files = iter([listing.look_up(folder, name)])
+    return Source("archive" if archives.is_archive(name) else "image", place, folder, files)
+
+
+def _above(place: Folder) -> Folder:
+    above = place.url.rpartition("/")[0]
+    return place.sibling(above if above != "file://" else "file:///")
+
+
+def _is_shard(place: Folder, settings: SourceSettings) -> bool:
+    """Whether a Parquet file holds the images themselves. One that also lists files does not."""
+    if settings.layout == "parquet":
+        return True
+    if not holds_images(place):
+        return False
+    try:
+        first = next(manifest.entries(place, settings), None)
+    except InputError:
+        return True
+    is_beside = first and first.scheme == place.url.partition("://")[0]
+    return not first or bool(is_beside and not replace(place, root=first.name).exists())
+
+
+def _open_manifest(place: Folder, settings: SourceSettings, open_folder: Opener) -> Source:
+    if settings.layout not in ("auto", "manifest"):
+        raise InputError(f"{place} is a manifest, so --layout {settings.layout} does not apply.")
+    url, root = manifest.images_root(place, settings)
     same_storage = url.partition("://")[0] == place.url.partition("://")[0]
     folder = place.sibling(url) if same_storage else open_folder(url)
+    finder, is_excluded = Finder(folder), listing.exclusion(settings.exclude)
 
-    def look_up(entry: manifest.Entry) -> listing.ListedFile:
-        found = listing.look_up(folder, entry.name[len(name) + 1 :])
-        return replace(found, label=entry.label, split=entry.split, line=entry.line)
+    def look_up(entry: manifest.Entry) -> ListedFile:
+        found, row = finder.find(entry.name[len(root) + 1 :]), entry.row
+        described = replace(found, label=row.label, split=row.split, extra=row.extra, line=row.line)
+        return listing.unless_excluded(described, is_excluded)
 
-    threads = 1 if folder.is_local else READ_THREADS
-    return Source(folder, place, threaded_map(look_up, manifest.entries(place), threads=threads))
+    entries = manifest.entries(place, settings)
+    if folder.is_local:
+        return Source("manifest", place, folder, map(look_up, entries))
+    return Source("manifest", place, folder, threaded_map(look_up, entries, threads=READ_THREADS))

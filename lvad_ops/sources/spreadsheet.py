@@ -25,7 +25,8 @@ def read(
 ) -> Iterator[tuple[int, list[str]]]:
     """Yield each row with its line number, starting at the first line that `is_header` accepts.
 
-    The delimiter is detected. A file without a header yields nothing. Errors name it as `where`.
+    The delimiter is detected. If no line is accepted, the first is yielded alone, for a message to
+    quote. Errors name the file as `where`.
     """
     lines = io.TextIOWrapper(file, "utf-8-sig", newline="")
     above, rows = 0, csv.reader([])
@@ -38,6 +39,8 @@ def read(
                     for row in rows:
                         yield above + rows.line_num, [_unguarded(cell) for cell in row]
                     return
+        for line in first_lines[:1]:
+            yield 1, next(_rows([line], max(DELIMITERS, key=line.count), strict=False))
     except UnicodeDecodeError:
         raise InputError(f'{where} is not UTF-8 text. Save it as "CSV UTF-8".') from None
     except csv.Error as error:
@@ -50,7 +53,7 @@ def write(file: IO[bytes], columns: Sequence[str], rows: Iterable[Mapping[str, A
     """Write CSV that a spreadsheet opens correctly, with no cell that it would run as a formula."""
     # Without the byte-order mark, Excel garbles every name that is not ASCII.
     writer = csv.writer(codecs.getwriter("utf-8-sig")(file))
-    writer.writerow(columns)
+    writer.writerow(map(_guarded, columns))
     writer.writerows([_guarded(row[column]) for column in columns] for row in rows)
 
 
@@ -59,6 +62,8 @@ def _rows(lines: Iterable[str], delimiter: str, *, strict: bool) -> Any:
 
 
 def _guarded(value: Any) -> Any:
+    if isinstance(value, list):
+        value = " ".join(value)
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 

@@ -167,9 +167,11 @@ class Folder:
 
     def read(self, path: str) -> bytes:
         """Return the whole content of the file at `path`."""
-        # Otherwise s3fs first asks for the size, which doubles the requests.
-        options = {"max_concurrency": 1} if self.is_s3 else {}
-        return bytes(self.retried(self.fs.cat_file, self.full(path), **options))
+        return self._cat(path)
+
+    def read_range(self, path: str, start: int, length: int) -> bytes:
+        """Return up to `length` bytes of the file at `path`, from the offset `start`."""
+        return self._cat(path, start=start, end=start + length) if length else b""
 
     def open(self, path: str, read_ahead: bool = True) -> IO[bytes]:
         """Open `path` for reading. Turn `read_ahead` off to fetch only small ranges of it."""
@@ -249,6 +251,11 @@ class Folder:
                 f"Storage at {self} refused access ({args[0]}): {error}. "
                 "Check the credentials, and what they are allowed."
             ) from error
+
+    def _cat(self, path: str, **span: int) -> bytes:
+        # Otherwise s3fs first asks for the size, which doubles the requests.
+        options = {"max_concurrency": 1} if self.is_s3 else {}
+        return bytes(self.retried(self.fs.cat_file, self.full(path), **span, **options))
 
     def _put_if_absent(self, path: str, data: bytes) -> None:
         try:

@@ -113,9 +113,11 @@ class Workspace:
             self._db.from_arrow(pa.Table.from_batches([batch])).insert_into(name)
         return self._db.table(name)
 
-    def from_rows(self, schema: pa.Schema, rows: Iterable[Mapping[str, Any]]) -> Relation:
+    def from_rows(
+        self, schema: pa.Schema, rows: Iterable[Mapping[str, Any]], batch_rows: int = BATCH_ROWS
+    ) -> Relation:
         """Load rows, each a mapping from column name to value, into a new table."""
-        return self.from_batches(schema, to_batches(rows, schema))
+        return self.from_batches(schema, to_batches(rows, schema, batch_rows))
 
     def table(self, sql: str, /, **inputs: Any) -> Relation:
         """Run a query, and keep its result as a table that later queries can read."""

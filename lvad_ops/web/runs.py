@@ -11,7 +11,7 @@ from fastapi.responses import FileResponse, HTMLResponse, RedirectResponse
 from starlette.background import BackgroundTask
 
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
-from lvad_ops.audits.review.exports import export
+from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import Checks
 from lvad_ops.defects.records import PseudoDefects, Selection, Training
@@ -103,6 +103,7 @@ def run_page(
         "results": tiles.results,
         "summary": tiles.results.summary,
         "source": shown(tiles.scan.given),
+        "notes": tiles.scan.notes,
         "histogram": outcome.report.histogram,
         "may_edit": False,
     }
@@ -112,7 +113,8 @@ def run_page(
 
     counts = tiles.gallery.counts(label, new)
     drifted = outcome.verdict and outcome.verdict.drift and outcome.verdict.waivable
-    view = view or next((v for v in ("drift" if drifted else "", "flagged") if v in counts), "all")
+    first_views = ("drift" if drifted else "", "flagged", "boxes:flagged")
+    view = view or next((v for v in first_views if v in counts), "all")
     span = tiles.gallery.span(view, label, new)
     last = max(1, math.ceil(len(span) / TILES_PER_PAGE))
     number = min(number, last)
@@ -138,9 +140,11 @@ def run_page(
 def image(number: int, request: Request, tiles: TilesDep) -> Response:
     """What opens over the gallery."""
     (tile,) = tiles.shown([number])
-    picture = tiles.preview(tile) or tile["thumbnail"]
+    # A box is shown on its image.
+    (whole,) = [None] if tile["whole"] is None else tiles.shown([tile["whole"]])
+    picture = tiles.preview(whole or tile) or (whole or tile)["thumbnail"]
     nearest = tiles.shown(tile["nearest"])
-    return page(request, "image.html", image=tile, picture=picture, nearest=nearest)
+    return page(request, "image.html", image=tile, whole=whole, picture=picture, nearest=nearest)
 
 
 @router.get(RUN + "/report")
@@ -150,10 +154,12 @@ def report(tiles: TilesDep, store: StoreDep) -> Response:
 
 @router.get(RUN + "/exports/{file}")
 def download(
-    file: Literal["clean.csv", "clean.parquet", "findings.csv", "findings.parquet"],
+    file: Literal["clean.csv", "clean.parquet", "findings.csv", "findings.parquet", "objects.csv"],
     audit: AuditDep,
 ) -> Response:
     """Written afresh, so that it has the decisions that were made a moment ago."""
+    if file == "objects.csv" and audit.checks.summary.boxes is None:
+        raise not_found()
     scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
     export(audit, Folder.at(scratch.name))
     return FileResponse(

@@ -19,7 +19,7 @@ from lvad_ops.operators.connections import open_folder
 from lvad_ops.report.gallery import Gallery, Tile
 from lvad_ops.report.records import Report
 from lvad_ops.scans.records import Scan
-from lvad_ops.sources.reading import read_image
+from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.parts import PartCache
 from lvad_ops.storage.records import Run
 from lvad_ops.storage.store import Store
@@ -28,6 +28,8 @@ from lvad_ops.web.access import not_found
 PREVIEW_SIDE = 720
 # The API server has other work, so it leaves larger originals to their thumbnails.
 MAX_PREVIEW_PIXELS = 60_000_000
+# The same goes for a member that lies further than this into a compressed archive or a row group.
+MAX_PREVIEW_DISTANCE = 2**28
 
 
 @dataclass(frozen=True)
@@ -68,9 +70,12 @@ class Tiles:
         """A larger JPEG, if this server reaches the file and it has not changed."""
         if not tile["width"] or tile["width"] * tile["height"] > MAX_PREVIEW_PIXELS:
             return None
-        with suppress(LvadOpsError, OSError):
-            source = open_folder(self.scan.source, self.scan.connection)
-            data = read_image(source, tile["path"], tile["content_id"])
+        with suppress(LvadOpsError, OSError, ValueError):
+            reader = SourceReader(open_folder(self.scan.source, self.scan.connection))
+            path = tile["raw_path"] or tile["path"]
+            if reader.bytes_before(path) > MAX_PREVIEW_DISTANCE:
+                return None
+            data = reader.read(path, tile["content_id"])
             picture = decode(data, side=PREVIEW_SIDE, bit_depth=tile["bit_depth"])
             return picture.thumbnail(PREVIEW_SIDE)
         return None

@@ -5,9 +5,9 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.review import decide as review
 from lvad_ops.audits.review.decisions import Decisions, Target
-from lvad_ops.audits.review.exports import export
 from lvad_ops.audits.stored import last_audit
 from lvad_ops.defects.training.select import selected
 from lvad_ops.errors import InputError

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 from PIL.ImageFilter import GaussianBlur
 
+from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.review import decide as review
 from lvad_ops.audits.review.accept import accept
-from lvad_ops.audits.review.exports import export
 from lvad_ops.audits.steps.gate import gate
 from lvad_ops.errors import InputError
 from lvad_ops.report.records import Report

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lvad_ops.errors import InputError
+from lvad_ops.settings import SourceSettings
 from lvad_ops.sources import spreadsheet
 from lvad_ops.sources.source import open_source
 from lvad_ops.storage.folder import Folder
@@ -24,7 +25,7 @@ def listed(source):
 
     def run(content, name="list.csv"):
         (source / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        files = list(open_source(Folder.at(source / name)).files)
+        files = list(open_source(Folder.at(source / name), SourceSettings()).files)
         assert {found.status for found in files} == {"ok"}
         return {found.path: (found.label, found.split) for found in files}
 

@@ -255,7 +255,7 @@ def test_a_200_megapixel_jpeg_is_within_the_limits(progressive):
     frame = data.index(b"\xff\xc2" if progressive else b"\xff\xc0")
     struct.pack_into(">HH", data, frame + 5, 12_240, 16_320)
 
-    assert probe(bytes(data)) == Probe()
+    assert probe(bytes(data)).need is None
 
 
 @pytest.mark.parametrize(
@@ -276,7 +276,7 @@ def test_bad_files_say_why(data, reason):
 
 
 def test_a_200_megapixel_header_is_within_the_limit():
-    assert probe(png(16_320, 12_240, 8, 2, b"")) == Probe()
+    assert probe(png(16_320, 12_240, 8, 2, b"")) == Probe(16_320, 12_240)
 
 
 @pytest.mark.filterwarnings("ignore")

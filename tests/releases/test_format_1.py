@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from lvad_ops import LVAD, AuditSettings, DefectDetector, InspectSettings, RetrainSettings
+from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.review.accept import undo
 from lvad_ops.audits.review.decisions import Decisions
-from lvad_ops.audits.review.exports import export
 from lvad_ops.audits.stored import last_audit
 from lvad_ops.defects.training.promote import promote
 from lvad_ops.defects.training.select import select

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pyarrow.parquet as pq
 import pytest
 
+from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import Fit, Plan, Scores
 from lvad_ops.audits.review import decide as review
 from lvad_ops.audits.review import decisions
-from lvad_ops.audits.review.exports import export
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.defects.training.promote import promote
 from lvad_ops.defects.versions import Models

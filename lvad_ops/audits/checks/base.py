@@ -22,7 +22,7 @@ class Finding:
     Parameters
     ----------
     path : str
-        The file, as `AuditedImage.path` has it.
+        The file, as `AuditedImage.path` has it, or a box, as the table `boxes` has it.
     issue : str
         One of the keys of the check's `issues`.
     reason : str
@@ -64,6 +64,9 @@ class Check(Settings, ABC):
     is_relative : bool, default False
         Set it to True if the check compares an image with the others. Its findings then stand
         although more images of their kind arrive, and a refused batch causes none.
+    judges_boxes : bool, default False
+        Set it to True to run the check once more on a data set's boxes, each as an image of its
+        class. They have labels, scores and embeddings, but no files to read.
 
     Examples
     --------
@@ -83,6 +86,7 @@ class Check(Settings, ABC):
     issues: ClassVar[Mapping[str, str]]
     needs_pixels: ClassVar[bool] = True
     is_relative: ClassVar[bool] = False
+    judges_boxes: ClassVar[bool] = False
 
     @abstractmethod
     def find(self, audit: AuditView) -> Iterable[Finding | pa.RecordBatch]:

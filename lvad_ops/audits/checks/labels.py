@@ -30,6 +30,7 @@ class LabelCheck(Check):
     issues = {"label": "Wrong labels"}
     needs_pixels = False
     is_relative = True
+    judges_boxes = True
 
     min_crossing: float = Field(defaults.LABEL_CROSSING, ge=0)
     """How far past the midpoint an image must lie, where the other class's centre is at 1."""

@@ -18,11 +18,12 @@ class OutlierCheck(Check):
     issues = {"outlier": "Outliers"}
     needs_pixels = False
     is_relative = True
+    judges_boxes = True
 
     def find(self, audit: AuditView) -> Iterator[Finding]:
         for image in audit.query("SELECT path, label, score FROM images WHERE is_outlier"):
             where = "" if image["label"] is None else " of its class"
-            reason = f"Lies {image['score']:.1f} deviations from a typical image{where}."
+            reason = f"Lies {image['score']:.1f} deviations from a typical {audit.item}{where}."
             yield Finding(image["path"], "outlier", reason, image["score"])
 
     def unchecked(self, audit: AuditView) -> dict[str, str]:

@@ -20,6 +20,7 @@ BUILT_IN = {
     "outliers": "lvad_ops.audits.checks.outliers.OutlierCheck",
     "quality": "lvad_ops.audits.checks.quality.QualityCheck",
     "duplicates": "lvad_ops.audits.checks.duplicates.DuplicateCheck",
+    "boxes": "lvad_ops.audits.checks.boxes.BoxCheck",
 }
 # The gallery has views of these names beside those of the issues.
 _RESERVED = ("all", "flagged", "unreadable", "drift")

@@ -32,7 +32,7 @@ class CheckOutput:
 
 
 def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> CheckOutput:
-    Progress("Checking images")
+    Progress("Checking images" if audit.item == "image" else "Checking boxes")
     unchecked: dict[str, str] = {}
     columns: dict[str, list[pa.RecordBatch]] = defaultdict(list)
 
@@ -102,5 +102,6 @@ def _as_row(finding: Finding, name: str) -> Row:
 
 
 def _refuse_unknown_paths(audit: AuditView, found: Relation, name: str) -> None:
-    for row in audit.query("FROM found ANTI JOIN images USING (path) LIMIT 1", found=found):
+    unknown = "FROM found ANTI JOIN images USING (path) ANTI JOIN boxes USING (path) LIMIT 1"
+    for row in audit.query(unknown, found=found):
         raise InputError(f"The check {name} named {row['path']!r}, which is not an image's path.")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
@@ -20,7 +19,8 @@ from lvad_ops.audits.features import FeatureCache, GatheredVectors
 from lvad_ops.errors import InputError
 from lvad_ops.images.decode import decode
 from lvad_ops.methods.defaults import MEASURES
-from lvad_ops.sources.reading import read_image
+from lvad_ops.scans.records import BOXES
+from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.tables import Relation, Row, Workspace
 
@@ -87,6 +87,10 @@ class AuditView:
         Each class's `label`, its `count` of images, and how many of them are `distinct`.
     has_pixels : bool
         False in an audit of embeddings.
+    has_boxes : bool
+        Whether the data set is in a format with boxes, which `query` then has as a table.
+    item : str
+        "image", or "box" where a check with `judges_boxes` is given the boxes as its images.
 
     Examples
     --------
@@ -113,7 +117,11 @@ class AuditView:
         index: ClassIndex,
         features: FeatureCache,
         source: Callable[[], Folder] | None,
+        boxes: Relation | None = None,
+        item: str = "image",
     ) -> None:
+        self.has_boxes, self.item = boxes is not None, item
+        self._boxes = db.from_rows(BOXES, []) if boxes is None else boxes
         self._db, self._index, self._features, self._open_source = db, index, features, source
         self.classes: list[ClassSpan] = index.classes
         self.has_pixels = source is not None
@@ -134,9 +142,8 @@ class AuditView:
 
     def images(self) -> Iterator[AuditedImage]:
         """Yield an `AuditedImage` for every image, class by class."""
-        columns = ", ".join(each.name for each in fields(AuditedImage))
-        rows = self.query(f"SELECT {columns} FROM images ORDER BY position, path")
-        return (AuditedImage(**row) for row in rows)
+        # This is also the order in which a compressed archive is read fastest.
+        return self._listed("label, raw_path, position, path")
 
     def embeddings(self) -> Iterator[tuple[list[AuditedImage], NDArray[np.float32]]]:
         """Yield the images in batches, each batch with its embeddings.
@@ -147,7 +154,7 @@ class AuditView:
         embeddings : ndarray of float32, of shape (len(images), n_features)
         """
         with self.vectors() as vectors:
-            for batch in chunked(self.images(), _EMBEDDINGS_AT_ONCE):
+            for batch in chunked(self._listed("position, path"), _EMBEDDINGS_AT_ONCE):
                 positions = np.array([image.position for image in batch])
                 first, last = positions[0], positions[-1]
                 yield batch, vectors.read(first, last - first + 1)[positions - first]
@@ -168,7 +175,7 @@ class AuditView:
         LvadOpsError
             If the file has changed or gone since the scan, or the audit is of embeddings.
         """
-        return read_image(self._source, os.fsdecode(image.raw_path or image.path), image.content_id)
+        return self._reader.read(image.raw_path or image.path, image.content_id)
 
     def picture(self, image: AuditedImage, side: int = 1024) -> Image.Image:
         """Read an image as a viewer shows it: upright, in RGB, and with transparency on white.
@@ -198,22 +205,28 @@ class AuditView:
         Parameters
         ----------
         sql : str
-            The table has the attributes of `AuditedImage` as columns.
+            The table has the attributes of `AuditedImage` as columns. A second one, `boxes`, has
+            each box's name as `path`, with `image_path`, `label`, `x`, `y`, `width` and `height`.
         **inputs
             An Arrow table becomes a table of that name, and any other value the parameter `$name`.
         """
-        return self._db.rows(sql, images=self._images, **inputs)
+        return self._db.rows(sql, images=self._images, boxes=self._boxes, **inputs)
 
     def batches(self, sql: str, **inputs: Any) -> Iterator[pa.RecordBatch]:
         """As `query`, but in Arrow batches."""
-        return self._db.batches(sql, images=self._images, **inputs)
+        return self._db.batches(sql, images=self._images, boxes=self._boxes, **inputs)
 
     def vectors(self) -> AbstractContextManager[GatheredVectors]:
         """The embeddings by `position`, for a check that reads the spans of `classes` itself."""
         return self._features.gather(self._db, self._index.table)
 
+    def _listed(self, order: str) -> Iterator[AuditedImage]:
+        columns = ", ".join(each.name for each in fields(AuditedImage))
+        rows = self.query(f"SELECT {columns} FROM images ORDER BY {order}")
+        return (AuditedImage(**row) for row in rows)
+
     @cached_property
-    def _source(self) -> Folder:
+    def _reader(self) -> SourceReader:
         if self._open_source is None:
-            raise NoPixels("An audit of embeddings has no files to read.")
-        return self._open_source()
+            raise NoPixels("Embeddings and boxes have no files to read.")
+        return SourceReader(self._open_source())

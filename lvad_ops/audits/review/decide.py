@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
+from lvad_ops.audits.boxes.results import DecidedBoxes, boxes_now
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
 from lvad_ops.audits.review.apply_decisions import Decided, decided_now
 from lvad_ops.audits.review.decisions import Action, Decision, Decisions, Target
 from lvad_ops.audits.stored import StoredAudit
+from lvad_ops.audits.summary import OBJECTS
 from lvad_ops.errors import InputError
 from lvad_ops.storage.folder import printable, shown
 from lvad_ops.storage.tables import Relation, Workspace
@@ -29,22 +31,38 @@ class Choice:
     arrived: bool = False
     # Those of the batch that the gate refused for drift.
     drifted: bool = False
+    # Only the boxes on those files. Otherwise a box is chosen by its own name, or by an issue.
+    boxes: bool = False
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.paths or self.issue or self.arrived or self.drifted)
 
 
 def decide(
     stored: StoredAudit, action: Action, choice: Choice, by: str, label: str | None = None
 ) -> Decision:
     """One record, so that one undo takes it all back. A path that matches nothing stops it."""
-    if choice == Choice():
+    if choice.is_empty:
         raise InputError("No images were chosen.")
     if choice.issue not in (None, *stored.checks.summary.titles):
         known = ", ".join(stored.checks.summary.titles)
         raise InputError(f"The audit has no issue {choice.issue!r}. Its issues are: {known}.")
     with Workspace() as db:
         audit = decided_now(db, stored)
-        chosen = _choose(db, audit, choice, action, shown(stored.scan.source))
+        boxes, source = boxes_now(db, stored, audit.results), shown(stored.scan.source)
+        if choice.boxes and boxes is None:
+            raise InputError("This data set has no boxes.")
+        matched = _match_paths(db, audit.results, boxes, choice.paths, source)
+        chosen = _choose(db, audit, choice, action, matched)
         targets = _targets(db, audit, chosen, action)
-        is_refused = db.value("SELECT bool_or(drifted AND held_back) FROM chosen", chosen=chosen)
+        if boxes:
+            targets += _box_targets(db, audit, boxes, choice, matched)
+        if not targets:
+            raise InputError("No image of this audit meets those conditions.")
+        is_refused = db.value(
+            "SELECT bool_or(drifted AND held_back) IS true FROM chosen", chosen=chosen
+        )
     decisions = Decisions(stored.store, stored.run.name)
     return decisions.add(action, targets, by, label, keeps_drifted=action == "keep" and is_refused)
 
@@ -55,8 +73,10 @@ def spellings(path: str, source: str) -> list[str]:
     return [printable(f).removeprefix(f"{source}/").removeprefix("./").rstrip("/") for f in forms]
 
 
-def _match_paths(db: Workspace, results: Relation, paths: Sequence[str], source: str) -> Relation:
-    """The column `path` of the files at or under `paths`."""
+def _match_paths(
+    db: Workspace, results: Relation, boxes: DecidedBoxes | None, paths: Sequence[str], source: str
+) -> Relation:
+    """The column `path` of the files at or under `paths`, and of the boxes that they name."""
     forms = (
         {"given": printable(path), "name": name, "nth": nth}
         for path in paths
@@ -69,10 +89,15 @@ def _match_paths(db: Workspace, results: Relation, paths: Sequence[str], source:
             SELECT path, string_split(path, '/') AS parts, unnest(range(1, len(parts) + 1)) AS depth
             FROM results WHERE content_id IS NOT NULL
         )
-        SELECT path, given FROM places JOIN named ON name = array_to_string(parts[:depth], '/')
+        SELECT path, given FROM (
+            SELECT path, name: array_to_string(parts[:depth], '/') FROM places
+            UNION ALL SELECT box, box FROM objects
+        )
+        JOIN named USING (name)
         QUALIFY nth = min(nth) OVER (PARTITION BY given)
         """,
         results=results,
+        objects=boxes.objects if boxes else OBJECTS.empty_table(),
         named=named,
     )
     unmatched = "SELECT min(given) FROM named ANTI JOIN matched USING (given)"
@@ -84,7 +109,9 @@ def _match_paths(db: Workspace, results: Relation, paths: Sequence[str], source:
     return matched
 
 
-def _choose(db: Workspace, audit: Decided, choice: Choice, action: Action, source: str) -> Relation:
+def _choose(
+    db: Workspace, audit: Decided, choice: Choice, action: Action, matched: Relation
+) -> Relation:
     """The rows of the results that `choice` means."""
     sweeps_copies = choice.issue in COPY_ISSUES
     return db.table(
@@ -92,7 +119,7 @@ def _choose(db: Workspace, audit: Decided, choice: Choice, action: Action, sourc
         WITH meant AS (
             SELECT path FROM results
             WHERE content_id IS NOT NULL AND ($everywhere OR path IN (SELECT path FROM matched))
-              AND ($issue IS NULL OR $issue IN issues)
+              AND NOT $only_boxes AND ($issue IS NULL OR $issue IN issues)
               AND (arrived OR NOT $arrived) AND (drifted OR NOT $drifted)
               -- Which copy has the right label is not for a sweep of duplicates to decide.
               AND NOT ($sweeps_copies AND path IN (
@@ -111,7 +138,8 @@ def _choose(db: Workspace, audit: Decided, choice: Choice, action: Action, sourc
         """,
         results=audit.results,
         findings=audit.findings,
-        matched=_match_paths(db, audit.results, choice.paths, source),
+        matched=matched,
+        only_boxes=choice.boxes,
         everywhere=not choice.paths,
         issue=choice.issue,
         arrived=choice.arrived,
@@ -148,7 +176,35 @@ def _targets(db: Workspace, audit: Decided, chosen: Relation, action: Action) ->
         results=audit.results,
         is_removal=action == "remove",
     )
-    targets = [Target(**row) for row in rows]
-    if not targets:
-        raise InputError("No image of this audit meets those conditions.")
-    return targets
+    return [Target(**row) for row in rows]
+
+
+def _box_targets(
+    db: Workspace, audit: Decided, boxes: DecidedBoxes, choice: Choice, matched: Relation
+) -> list[Target]:
+    """What is true of a box is true of the same box on a copy of its image, so none has twins."""
+    rows = db.rows(
+        """
+        SELECT path: box, o.content_id, o.source_label, issues: coalesce(f.issues, [])
+        FROM objects o JOIN results i USING (path)
+        LEFT JOIN (SELECT box: path, issues: list(issue ORDER BY issue) FROM found GROUP BY path) f
+            USING (box)
+        WHERE ($issue IS NULL OR $issue IN o.issues)
+          AND (arrived OR NOT $arrived) AND (drifted OR NOT $drifted)
+          AND (box IN (SELECT path FROM matched) OR (
+              ($only_boxes OR $issue IS NOT NULL)
+              AND ($everywhere OR o.path IN (SELECT path FROM matched))
+          ))
+        ORDER BY o.path, number
+        """,
+        objects=boxes.objects,
+        found=boxes.found,
+        results=audit.results,
+        matched=matched,
+        everywhere=not choice.paths,
+        only_boxes=choice.boxes,
+        issue=choice.issue,
+        arrived=choice.arrived,
+        drifted=choice.drifted,
+    )
+    return [Target(**row) for row in rows]

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from functools import partial
 
+from lvad_ops.audits.boxes.check import check_boxes
+from lvad_ops.audits.boxes.items import read_boxes
+from lvad_ops.audits.boxes.loss import find_lost_boxes
 from lvad_ops.audits.checks.registry import titles_of
 from lvad_ops.audits.checks.run import run_checks
 from lvad_ops.audits.checks.view import AuditView
@@ -50,10 +53,17 @@ def check(
         images = db.read(store.folder, fit.index, AUDIT_INDEX)
         scored = db.read(store.folder, scores.results, RESULTS)
         source = partial(open_folder, scan.source) if scan.has_pixels else None
-        view = AuditView(
-            db, scored, files, images, class_index(db, scored, images), features, source
-        )
-        output = run_checks(db, view, checks)
+        boxes = read_boxes(db, store, scan)
+        live_boxes = None
+        if scan.box_count is not None:
+            live_boxes = db.table("FROM boxes WHERE removal IS NULL", boxes=boxes)
+        index = class_index(db, scored, images)
+        view = AuditView(db, scored, files, images, index, features, source, live_boxes)
+        output, on_boxes = run_checks(db, view, checks), None
+        if scan.box_count is not None:
+            output, on_boxes = check_boxes(
+                db, store, scores, boxes, images, features, output, settings, previous
+            )
 
         present = _present(db, scored, files, images, decisions_by_file(db, files, history))
         rejected = rejected_contents(db, history)
@@ -84,6 +94,9 @@ def check(
             embedded=fit.embedded,
             layout=scan.layout,
             from_manifest=scan.manifest is not None,
+            archives=scan.archives,
+            notes=scan.notes,
+            lost_boxes=find_lost_boxes(db, boxes, files, baseline, settings.max_lost_share),
             has_pixels=scan.has_pixels,
             bit_depth=scan.bit_depth,
             threshold=scores.threshold,
@@ -96,7 +109,7 @@ def check(
             summary=summary,
             criteria=criteria.settings,
         )
-        return write_results(db, StoredAudit(store, draft), audit, comparison, history)
+        return write_results(db, StoredAudit(store, draft), audit, on_boxes, comparison, history)
 
 
 def _present(

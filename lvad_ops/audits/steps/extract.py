@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from more_itertools import constrained_batches
 
+from lvad_ops.audits.boxes.crops import cropped
 from lvad_ops.audits.features import Extractor, FeatureCache
 from lvad_ops.audits.records import Extraction, Plan
 from lvad_ops.backbones.identity import cache_key
 from lvad_ops.errors import InputError
+from lvad_ops.images.frames import Pixels
 from lvad_ops.progress import Progress
 from lvad_ops.scans.pictures import decoded
 from lvad_ops.settings import FeatureSettings
+from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Row, read_batches
@@ -22,23 +26,46 @@ from lvad_ops.storage.tables import Row, read_batches
 if TYPE_CHECKING:
     from lvad_ops.backbones.backbone import Backbone
 
+# Reads and prepares what some rows of work list.
+Pictures = Callable[[Iterable[Row], "Backbone"], Iterable[tuple[Row, Pixels | None]]]
+
 
 def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
-    """Embed a shard's images. A retry keeps the cache parts that an earlier attempt finished."""
-    features = FeatureCache(store, plan.cache_key)
+    """Embed a shard's images and boxes. A retry keeps the cache parts that are finished."""
+    features, reader = FeatureCache(store, plan.cache_key), SourceReader(source)
     backbone = cache(partial(load_backbone, features, plan))
-    activity = "Embedding images" + (f" ({shard + 1} of {plan.shards})" if plan.shards > 1 else "")
-    progress = cache(partial(Progress, activity, len(range(shard, plan.images, plan.shards))))
-    embedded = 0
-    for number, work in enumerate(
-        read_batches(store.folder, plan.work(shard), None, features.images_per_part)
-    ):
-        part = f"{plan.part_prefix}-{shard}-{number}"
-        if features.images_in(part) is None:
-            features.write(part, _embed(work.to_pylist(), source, backbone(), progress()))
-        else:
-            progress().advance(len(work))
-        embedded += features.images_in(part) or 0
+    which = f" ({shard + 1} of {plan.shards})" if plan.shards > 1 else ""
+
+    def rows_of(table: str) -> Iterator[Row]:
+        batches = read_batches(store.folder, table, None, features.images_per_part)
+        return (row for batch in batches for row in batch.to_pylist())
+
+    def embed_parts(kind: str, work: Iterable[Row], total: int, pictures: Pictures) -> int:
+        progress = cache(partial(Progress, f"Embedding {kind}{which}", total))
+        embedded = 0
+        parts = constrained_batches(work, features.images_per_part, get_len=_size, strict=False)
+        for number, items in enumerate(parts):
+            part = f"{plan.part_prefix}-{shard}-{'b' if kind == 'boxes' else ''}{number}"
+            if features.images_in(part) is None:
+                features.write(part, _embed(pictures(items, backbone()), backbone(), progress()))
+            else:
+                progress().advance(sum(map(_size, items)))
+            embedded += features.images_in(part) or 0
+        return embedded
+
+    embedded = embed_parts(
+        "images",
+        rows_of(plan.work(shard)),
+        len(range(shard, plan.images, plan.shards)),
+        lambda work, model: decoded(work, reader, model.side, model.prepare, measured=True),
+    )
+    if plan.boxes:
+        embed_parts(
+            "boxes",
+            rows_of(plan.box_work(shard)),
+            sum(map(_size, rows_of(plan.box_work(shard)))),
+            lambda work, model: cropped(work, reader, model.prepare),
+        )
     location = store.new_step(plan.run_location, Extraction)
     step = Extraction(location=location, plan=plan.location, shard=shard, embedded=embedded)
     return store.commit(step)
@@ -62,11 +89,15 @@ def load_backbone(features: FeatureCache, plan: Plan) -> Backbone:
     return backbone if standing == mine else Backbone(at(standing))
 
 
+def _size(item: Row) -> int:
+    """The number of cache rows that a row of work makes."""
+    return len(item["boxes"]) if "boxes" in item else 1
+
+
 def _embed(
-    work: list[Row], source: Folder, backbone: Backbone, progress: Progress
+    pictures: Iterable[tuple[Row, Pixels | None]], backbone: Backbone, progress: Progress
 ) -> Iterator[Row]:
-    """Yield a cache row for each image. Some threads decode while others run the backbone."""
-    pictures = decoded(work, source, backbone.side, backbone.prepare, measured=True)
+    """Yield a cache row for each picture. Some threads decode while others run the backbone."""
     for row, vector in backbone.embed(pictures):
         if vector is not None and not np.isfinite(vector).all():
             raise InputError("The backbone gives features that are not finite. Check its weights.")

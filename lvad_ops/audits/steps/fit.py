@@ -8,17 +8,18 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
-import pyarrow as pa
 from numpy.typing import NDArray
 
+from lvad_ops.audits.boxes.items import all_to_embed, read_boxes_as_files
 from lvad_ops.audits.checks import registry
 from lvad_ops.audits.checks.duplicates import DuplicateCheck
 from lvad_ops.audits.class_index import ClassIndex, class_index
+from lvad_ops.audits.copy_groups import group_copies
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import AUDIT_INDEX, MODEL_CACHE, ClassModel, Extraction, Fit, Plan
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.errors import InputError
-from lvad_ops.methods import copies, lvad
+from lvad_ops.methods import lvad
 from lvad_ops.progress import Progress
 from lvad_ops.scans.cached import final_statuses, locate_images, require_an_image
 from lvad_ops.scans.records import FILES, Scan
@@ -39,21 +40,32 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: AuditSettings
     shaping = settings.model_dump_json(include=_SHAPING)
     with Workspace() as db:
         files = db.read(store.folder, scan.files, FILES)
-        images = locate_images(db, files, features, plan.part_prefix)
+        boxes = read_boxes_as_files(db, store, scan)
+        images = locate_images(db, all_to_embed(db, files, boxes), features, plan.part_prefix)
         files = final_statuses(db, files, images)
         require_an_image(db, files, shown(scan.given))
         if scan.has_pixels:
-            images = _group_copies(db, files, images, features, duplicates.max_difference)
+            images = group_copies(db, files, images, features, duplicates.max_difference)
         else:
             images = db.table("SELECT *, copy_group: image_id FROM images", images=images)
-        sample = class_index(db, files, images, settings.max_fit_images)
+        last = next(store.steps(store.run_of(plan).name, "audit", Fit), None)
+
+        def fit_classes(items: Relation, earlier: list[ClassModel]) -> list[ClassModel]:
+            sample = class_index(db, items, images, settings.max_fit_images)
+            return _fit_classes(db, store, plan, sample, earlier, settings, shaping)
+
         step = Fit(
             location=store.new_step(plan.run_location, Fit),
             scan=scan.location,
             cache_key=plan.cache_key,
             backbone=plan.settings.backbone,
             embedded=sum(extraction.embedded for extraction in extractions),
-            classes=_fit_classes(db, store, plan, sample, settings, shaping),
+            classes=fit_classes(files, last.classes if last else []),
+            box_classes=fit_classes(
+                final_statuses(db, boxes, images), last.box_classes if last else []
+            )
+            if scan.box_count
+            else [],
             shaping=shaping,
         )
         db.write(store.folder, step.index, AUDIT_INDEX, images, "image_id")
@@ -69,41 +81,12 @@ def _finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
     raise InputError("Fitting needs the output of every shard of one plan.")
 
 
-def _group_copies(
-    db: Workspace, files: Relation, images: Relation, features: FeatureCache, max_difference: float
-) -> Relation:
-    """Add the column `copy_group` to `images`, so that a model counts each group once."""
-    Progress("Grouping copies")
-    by_size = db.table(
-        """
-        SELECT image_id, part, "row", least(width, height) AS side,
-               row_number() OVER (ORDER BY width::BIGINT * height DESC, image_id) - 1 AS position
-        FROM images SEMI JOIN (FROM files WHERE status = 'ok') USING (image_id)
-        """,
-        images=images,
-        files=files,
-    )
-    batches = db.batches("SELECT side FROM by_size ORDER BY position", by_size=by_size)
-    sides = np.concatenate([batch["side"] for batch in batches])
-    with features.signatures(db, by_size, copies.SIGNATURE_BYTES) as signatures:
-        first = copies.group_copies(signatures, sides, max_difference)
-    return db.table(
-        """
-        SELECT images.*, copy_group: original.image_id FROM images
-        LEFT JOIN (FROM by_size JOIN groups USING (position)) copy USING (image_id)
-        LEFT JOIN by_size original ON original.position = copy.first
-        """,
-        images=images,
-        by_size=by_size,
-        groups=pa.table({"position": np.arange(len(first)), "first": first}),
-    )
-
-
 def _fit_classes(
     db: Workspace,
     store: Store,
     plan: Plan,
     sample: ClassIndex,
+    earlier: list[ClassModel],
     settings: AuditSettings,
     shaping: str,
 ) -> list[ClassModel]:
@@ -116,10 +99,9 @@ def _fit_classes(
         shaping=f"{lvad.REVISION} {plan.cache_key} {shaping}",
     )
     inputs = {row["label"]: row["inputs"] for row in digests}
-    last = next(store.steps(store.run_of(plan).name, "audit", Fit), None)
     models = {
         model.label: model
-        for model in (last.classes if last else [])
+        for model in earlier
         if model.inputs == inputs.get(model.label) and _is_intact(store, model.model)
     }
     changed = [group for group in classes if group.label not in models]

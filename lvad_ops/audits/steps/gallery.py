@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from lvad_ops.audits.boxes.tiles import BoxTiles
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
 from lvad_ops.report.gallery import Gallery
-from lvad_ops.report.gallery_layout import lay_out, rank
+from lvad_ops.report.gallery_layout import lay_out
 from lvad_ops.storage.tables import Relation, Workspace
 
 NEAREST_SHOWN = 4
@@ -13,13 +14,12 @@ NEAREST_SHOWN = 4
 def lay_out_audit(
     db: Workspace,
     gallery: Gallery,
-    results: Relation,
+    ranked: Relation,
     findings: Relation,
-    images: Relation,
     neighbours: Relation,
+    boxes: BoxTiles | None,
 ) -> None:
     """Beside the common views, an audit has one for drift and one for each issue."""
-    ranked = rank(db, results, images)
     entries = db.table(
         """
         -- Where a batch was refused, this view holds just what accepting or removing it applies to.
@@ -34,7 +34,18 @@ def lay_out_audit(
         findings=findings,
         copy_issues=list(COPY_ISSUES),
     )
-    lay_out(db, gallery, ranked, entries, _nearest_normal(db, ranked, neighbours))
+    nearby = _nearest_normal(db, ranked, neighbours)
+    if boxes:
+        nearby_boxes = _nearest_normal(db, boxes.ranked, boxes.neighbours)
+        ranked, entries, nearby = (
+            db.table("FROM images UNION ALL BY NAME FROM boxes", images=first, boxes=second)
+            for first, second in (
+                (boxes.images, boxes.ranked),
+                (entries, boxes.entries),
+                (nearby, nearby_boxes),
+            )
+        )
+    lay_out(db, gallery, ranked, entries, nearby)
 
 
 def _nearest_normal(db: Workspace, ranked: Relation, neighbours: Relation) -> Relation:

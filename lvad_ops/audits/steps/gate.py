@@ -44,17 +44,20 @@ def judge(summary: Summary, limits: GateSettings, name: str) -> Judgement:
     losses = rules.mostly_unreadable(summary, limits, summary.waived_unreadable)
     if summary.loss and summary.loss.large:
         losses.append(gate_wording.loss(summary.loss))
+    if summary.lost_boxes and summary.lost_boxes.large:
+        losses.append(gate_wording.lost_boxes(summary.lost_boxes))
     if losses:
         losses[-1] += f" {gate_wording.loss_remedy(name)}"
     drift = gate_wording.refused_drift(summary, name)
     if summary.undone_waiver and not (losses or drift):
         drift = gate_wording.undone_waiver(summary.undone_waiver, name)
-    waivable = {
-        "losses": losses,
-        "drift": drift,
-        "drift_acceptance": summary.acceptance,
-    }
-    return rules.apply_limits(summary, limits).model_copy(update=waivable)
+    judgement = rules.apply_limits(summary, limits)
+    if boxes := summary.boxes:
+        judgement.over_limits += rules.limits_on_findings(
+            boxes.flagged, boxes.issues, boxes.count, "boxes", limits
+        )
+    waivable = {"losses": losses, "drift": drift, "drift_acceptance": summary.acceptance}
+    return judgement.model_copy(update=waivable)
 
 
 def unchecked_limits(summary: Summary, limits: GateSettings) -> list[str]:
@@ -109,6 +112,7 @@ def publish(store: Store, name: str) -> None:
             "audit.html": report.page,
             "audit.parquet": checks.results,
             "findings.parquet": checks.findings,
+            "objects.parquet": checks.objects if checks.summary.boxes else None,
             # After an undo, the last audit that passed can be so old that its files are deleted.
             "clean.parquet": clean if clean and store.folder.exists(clean) else None,
         }

@@ -19,7 +19,7 @@ from lvad_ops.audits.steps.scan import review_so_far
 from lvad_ops.errors import InputError
 from lvad_ops.scans.records import FILES, Scan
 from lvad_ops.settings import FeatureSettings
-from lvad_ops.sources import layout
+from lvad_ops.sources import folder_names
 from lvad_ops.storage.parts import TRANSIENT
 from lvad_ops.storage.records import Run
 from lvad_ops.storage.store import Store
@@ -104,7 +104,7 @@ def _scan(store: Store, run: Run, given: GivenEmbeddings, content_ids: list[str]
         has_pixels=False,
         decoder=0,
         decisions=review.count,
-        layout=layout.describe(set(zip(given.splits, given.labels, strict=True))),
+        layout=folder_names.describe(set(zip(given.splits, given.labels, strict=True))),
         bit_depth=None,
         bit_depth_given=False,
         files_found=len(content_ids),

@@ -1,18 +1,22 @@
-"""Finds the images that have no cached features, and divides them into shards."""
+"""Finds the images and boxes that have no cached features, and divides them into shards."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from itertools import islice
 
+from more_itertools import peekable
+
+from lvad_ops.audits.boxes.items import BOX_WORK, all_to_embed, as_box_work, read_boxes
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import Plan
 from lvad_ops.backbones.identity import cache_key
-from lvad_ops.scans.cached import find_missing, last_start
+from lvad_ops.scans.cached import as_work, find_uncached, last_start
 from lvad_ops.scans.records import FILES, WORK, Scan
 from lvad_ops.settings import FeatureSettings
 from lvad_ops.storage.store import Store
-from lvad_ops.storage.tables import Workspace, to_batches, write_batches
+from lvad_ops.storage.tables import Relation, Row, Workspace, to_batches, write_batches
 
 # Airflow refuses to map over more than 1,024 items. Beyond this many, each shard grows instead.
 MAX_SHARDS = 1000
@@ -27,18 +31,45 @@ def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = 
     key = cache_key(settings) if scan.has_pixels else settings.backbone
     with Workspace() as db:
         files = db.read(store.folder, scan.files, FILES)
-        missing = find_missing(db, files, FeatureCache(store, key), last_start(store, scan, Plan))
-        images = db.count(missing)
+        boxes = read_boxes(db, store, scan)
+        uncached = find_uncached(
+            db,
+            all_to_embed(db, files, boxes),
+            FeatureCache(store, key),
+            last_start(store, scan, Plan),
+        )
+        missing = as_work(db, files, uncached)
+        images, total = db.count(missing), db.count(uncached)
         step = Plan(
             location=store.new_step(scan.run_location, Plan),
             scan=scan.location,
             settings=settings.model_dump(include=set(FeatureSettings.model_fields)),
             cache_key=key,
             images=images,
-            shards=max(1, min(max_shards, math.ceil(images / settings.shard_size))),
+            boxes=total - images,
+            shards=max(1, min(max_shards, math.ceil(total / settings.shard_size))),
         )
-        work = db.rows("FROM missing ORDER BY image_id", missing=missing)
+        # In this order, a shard reads few archives, and each from front to back.
+        work = db.rows("FROM missing ORDER BY paths", missing=missing)
         for shard in range(step.shards):
             share = islice(work, len(range(shard, images, step.shards)))
             write_batches(store.folder, step.work(shard), WORK, to_batches(share, WORK))
+        if step.boxes:
+            _divide_boxes(db, store, step, as_box_work(db, files, boxes, uncached))
     return store.commit(step)
+
+
+def _divide_boxes(db: Workspace, store: Store, step: Plan, missing: Relation) -> None:
+    """Give each shard about as many boxes as the others, and all of one image's to the same."""
+    rows = peekable(db.rows("FROM missing ORDER BY paths", missing=missing))
+    given = 0
+
+    def share(shard: int) -> Iterator[Row]:
+        nonlocal given
+        while rows and given * step.shards < (shard + 1) * step.boxes:
+            given += len(rows.peek()["boxes"])
+            yield next(rows)
+
+    for shard in range(step.shards):
+        batches = to_batches(share(shard), BOX_WORK, FeatureCache.images_per_part)
+        write_batches(store.folder, step.box_work(shard), BOX_WORK, batches)

@@ -6,9 +6,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from lvad_ops.audits.boxes.results import (
+    WORST_BOX_FIRST,
+    decide_boxes,
+    load_undecided_boxes,
+    summarise_boxes,
+)
+from lvad_ops.audits.exports.tables import count_clean, write_tables
 from lvad_ops.audits.history import changes
 from lvad_ops.audits.history.earlier_audits import EarlierAudit
-from lvad_ops.audits.records import Fit
 from lvad_ops.audits.review.apply_decisions import (
     Undecided,
     apply_decisions,
@@ -16,10 +22,9 @@ from lvad_ops.audits.review.apply_decisions import (
     load_undecided,
 )
 from lvad_ops.audits.review.decisions import Decision
-from lvad_ops.audits.review.exports import count_clean, write_exports
 from lvad_ops.audits.review.waivers import standing_of
 from lvad_ops.audits.stored import StoredAudit
-from lvad_ops.audits.summary import AUDIT_RESULTS, CHANGES, FOUND, Checks, ClassSummary
+from lvad_ops.audits.summary import AUDIT_RESULTS, CHANGES, FOUND, OBJECTS, Checks, ClassSummary
 from lvad_ops.gates.limits import count_results
 from lvad_ops.progress import Progress
 from lvad_ops.scans.records import WORST_FIRST
@@ -31,6 +36,7 @@ def write_results(
     db: Workspace,
     draft: StoredAudit,
     audit: Undecided,
+    boxes: Undecided | None,
     comparison: changes.Comparison,
     history: Sequence[Decision],
 ) -> Checks:
@@ -44,11 +50,13 @@ def write_results(
         drift = drift.model_copy(update={"large": True, "unsettled": True})
         decided = apply_decisions(db, audit, history, drift_is_refused=not acceptance)
     changed, counts_of_changes = changes.list_changes(db, comparison, decided.findings)
+    on_boxes = boxes and decide_boxes(db, boxes, history, decided.results)
     summary = {
         **dict(count_results(db, decided.results, audit.issues)),
         **count_clean(db, decided.results),
         **_count_decided(db, decided.results),
-        "classes": _classes(db, decided.results, draft.fit),
+        "classes": ClassSummary.of_each_class(db, decided.results, draft.fit.classes),
+        "boxes": on_boxes and summarise_boxes(db, on_boxes.objects, audit.issues, draft.fit),
         "changes": counts_of_changes,
         "drift": drift,
         "acceptance": acceptance,
@@ -62,10 +70,13 @@ def write_results(
         }
     )
     folder = draft.store.folder
-    write_exports(db, decided, draft.scan, folder, step.location)
+    write_tables(db, draft, decided, folder, step.location)
     db.write(folder, step.results, AUDIT_RESULTS, decided.results, WORST_FIRST)
     db.write(folder, step.found, FOUND, decided.found, "path, issue")
     db.write(folder, step.changes, CHANGES, changed, "change, path, issue")
+    if on_boxes:
+        db.write(folder, step.objects, OBJECTS, on_boxes.objects, WORST_BOX_FIRST)
+        db.write(folder, step.found_on_boxes, FOUND, on_boxes.found, "path, issue")
     return draft.store.commit(step)
 
 
@@ -82,8 +93,9 @@ def revise_results(stored: StoredAudit) -> Checks:
         audit = load_undecided(db, stored)
         comparison = changes.compare(db, audit.files, previous)
         audit = replace(audit, known_findings=comparison.findings)
+        boxes = load_undecided_boxes(db, stored)
         return write_results(
-            db, StoredAudit(store, draft), audit, comparison, history_since(stored)
+            db, StoredAudit(store, draft), audit, boxes, comparison, history_since(stored)
         )
 
 
@@ -104,14 +116,13 @@ def _count_decided(db: Workspace, results: Relation) -> dict[str, Any]:
         "GROUP BY issue ORDER BY files DESC, issue",
         results=results,
     )
-    return {**counts, "drifted_issues": {row["issue"]: row["files"] for row in issues}}
-
-
-def _classes(db: Workspace, results: Relation, fit: Fit) -> list[ClassSummary]:
-    judged = {fitted.label for fitted in fit.classes if not fitted.too_small}
-    rows = db.rows(
-        "SELECT label, count(*) AS images, count(*) FILTER (flagged) AS flagged FROM results "
-        "WHERE status = 'ok' GROUP BY label ORDER BY label",
+    splits = db.rows(
+        "SELECT split, images: count(*) FROM results WHERE status = 'ok' AND split IS NOT NULL "
+        "GROUP BY split ORDER BY images DESC, split",
         results=results,
     )
-    return [ClassSummary(**row, too_small=row["label"] not in judged) for row in rows]
+    return {
+        **counts,
+        "drifted_issues": {row["issue"]: row["files"] for row in issues},
+        "splits": {row["split"]: row["images"] for row in splits},
+    }

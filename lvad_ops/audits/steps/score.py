@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
+from lvad_ops.audits.boxes.items import read_boxes_as_files
 from lvad_ops.audits.class_index import ClassIndex, class_index
 from lvad_ops.audits.features import FeatureCache
-from lvad_ops.audits.records import AUDIT_INDEX, NEIGHBOURS, Fit, Scores
+from lvad_ops.audits.records import AUDIT_INDEX, NEIGHBOURS, ClassModel, Fit, Scores
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.gates.limits import count_results
 from lvad_ops.methods.defaults import MIN_TO_JUDGE
@@ -39,29 +40,11 @@ _NEIGHBOUR_SAMPLE, _NEIGHBOUR_COUNT = 1000, 6
 def score(store: Store, fit: Fit, settings: AuditSettings) -> Scores:
     """Flag the images that score above the threshold, and find their nearest normal images."""
     scan = store.step(fit.scan, Scan)
+    features, threshold = FeatureCache(store, fit.cache_key), settings.threshold
     with Workspace() as db:
         images = db.read(store.folder, fit.index, AUDIT_INDEX)
-        files = final_statuses(db, db.read(store.folder, scan.files, FILES), images)
-        index = class_index(db, files, images)
-        scored = db.table(
-            "FROM numbered JOIN scores USING (position)",
-            numbered=index.table,
-            scores=_score_classes(db, store, fit, index, settings.threshold),
-        )
-        results = db.table(
-            """
-            SELECT f.* REPLACE (if(judged = false, $too_small, reason) AS reason), score,
-                   coalesce(judged AND score > $threshold, false) AS flagged,
-                   if(flagged, ['outlier'], []) AS issues,
-                   NULL::VARCHAR AS suggested_label, NULL::VARCHAR AS duplicate_group
-            FROM files f
-            LEFT JOIN scored s ON f.image_id = s.image_id AND f.label IS NOT DISTINCT FROM s.label
-            """,
-            files=files,
-            scored=scored,
-            too_small=TOO_SMALL,
-            threshold=settings.threshold,
-        )
+        files = db.read(store.folder, scan.files, FILES)
+        results, scored = _score(db, store, features, fit.classes, files, images, threshold)
         step = Scores(
             location=store.new_step(fit.run_location, Scores),
             fit=fit.location,
@@ -70,15 +53,59 @@ def score(store: Store, fit: Fit, settings: AuditSettings) -> Scores:
         )
         db.write(store.folder, step.results, RESULTS, results, WORST_FIRST)
         db.write(store.folder, step.neighbours, NEIGHBOURS, scored, "position")
+        if scan.box_count is not None:
+            boxes = read_boxes_as_files(db, store, scan)
+            results, scored = _score(db, store, features, fit.box_classes, boxes, images, threshold)
+            db.write(store.folder, step.box_results, RESULTS, results, WORST_FIRST)
+            db.write(store.folder, step.box_neighbours, NEIGHBOURS, scored, "position")
     return store.commit(step)
 
 
+def _score(
+    db: Workspace,
+    store: Store,
+    features: FeatureCache,
+    models: list[ClassModel],
+    items: Relation,
+    images: Relation,
+    threshold: float,
+) -> tuple[Relation, Relation]:
+    """Return the results on files or on boxes, and their neighbours."""
+    items = final_statuses(db, items, images)
+    index = class_index(db, items, images)
+    scored = db.table(
+        "FROM numbered JOIN scores USING (position)",
+        numbered=index.table,
+        scores=_score_classes(db, store, features, models, index, threshold),
+    )
+    results = db.table(
+        """
+        SELECT f.* REPLACE (if(judged = false, $too_small, reason) AS reason), score,
+               coalesce(judged AND score > $threshold, false) AS flagged,
+               if(flagged, ['outlier'], []) AS issues,
+               NULL::VARCHAR AS suggested_label, NULL::VARCHAR AS duplicate_group
+        FROM items f
+        LEFT JOIN scored s ON f.image_id = s.image_id AND f.label IS NOT DISTINCT FROM s.label
+        """,
+        items=items,
+        scored=scored,
+        too_small=TOO_SMALL,
+        threshold=threshold,
+    )
+    return results, scored
+
+
 def _score_classes(
-    db: Workspace, store: Store, fit: Fit, index: ClassIndex, threshold: float
+    db: Workspace,
+    store: Store,
+    features: FeatureCache,
+    models: list[ClassModel],
+    index: ClassIndex,
+    threshold: float,
 ) -> Relation:
     """Score by `position`, with one model and one batch of vectors in memory at a time."""
     classes = index.classes
-    model_of = {fitted.label: fitted.model for fitted in fit.classes}
+    model_of = {fitted.label: fitted.model for fitted in models}
     progress = Progress("Scoring images", sum(group.count for group in classes))
 
     def scored() -> Iterator[pa.RecordBatch]:
@@ -96,5 +123,5 @@ def _score_classes(
                 yield pa.record_batch([positions, scores, judged, nearest], _SCORED)
                 progress.advance(len(batch))
 
-    with FeatureCache(store, fit.cache_key).gather(db, index.table) as vectors:
+    with features.gather(db, index.table) as vectors:
         return db.from_batches(_SCORED, scored())

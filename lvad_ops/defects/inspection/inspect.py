@@ -20,6 +20,7 @@ from lvad_ops.scans import cached
 from lvad_ops.scans.bit_depth import at_model_depth
 from lvad_ops.scans.pictures import decoded
 from lvad_ops.scans.records import FILES, INDEX, RESULTS, WORST_FIRST, Scan
+from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Row, Workspace
@@ -92,10 +93,10 @@ def _score(
 
     detector = DefectDetector.from_bytes(store.folder.read(version.model))
     progress = Progress("Inspecting images", db.count(work))
-    prepare = partial(to_frame, size=detector.frame)
+    prepare, reader = partial(to_frame, size=detector.frame), SourceReader(source)
 
     def findings(items: list[Row]) -> Iterator[Row]:
-        pictures = decoded(items, source, max(detector.frame), prepare, PREVIEW_SIDE)
+        pictures = decoded(items, reader, max(detector.frame), prepare, PREVIEW_SIDE)
         for batch in chunked(pictures, enough_for_all_cores()):
             if readable := [(row, pixels) for row, pixels in batch if pixels is not None]:
                 scores, heatmaps = detector.score_frames(np.stack([p for _, p in readable]))
@@ -105,7 +106,7 @@ def _score(
             progress.advance(len(batch))
 
     scored = 0
-    missing = db.rows("FROM work ORDER BY image_id", work=work)
+    missing = db.rows("FROM work ORDER BY paths", work=work)
     for number, items in enumerate(chunked(missing, cache.images_per_part)):
         cache.write(f"{attempt}-{number}", findings(items))
         scored += cache.images_in(f"{attempt}-{number}") or 0

@@ -10,7 +10,7 @@ from lvad_ops.report.gallery import Gallery
 from lvad_ops.report.gallery_layout import lay_out, rank
 from lvad_ops.report.records import Report
 from lvad_ops.report.writing import UNFLAGGED_CARDS, write_report
-from lvad_ops.scans.records import INDEX, RESULTS
+from lvad_ops.scans.records import FILES, INDEX, RESULTS, Scan
 from lvad_ops.settings import GateSettings
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Row, Workspace
@@ -37,7 +37,8 @@ def report(store: Store, step: Inspection, limits: GateSettings) -> Report:
         }
         template = _templates.get_template("inspection.html")
         written = write_report(db, store, step, results, template, values)
-        lay_out(db, Gallery(store, written), rank(db, results, images))
+        files = db.read(store.folder, store.step(step.scan, Scan).files, FILES)
+        lay_out(db, Gallery(store, written), rank(db, results, images, files))
     return store.commit(written)
 
 

@@ -20,6 +20,7 @@ from lvad_ops.report.gallery import Gallery
 from lvad_ops.report.records import Report
 from lvad_ops.report.results import PICTURES_SHOWN, Picture, Result
 from lvad_ops.scans.records import INDEX, RESULTS, Scan
+from lvad_ops.scans.wording import describe_layout
 from lvad_ops.storage.folder import shortened, shown
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import read_table
@@ -62,6 +63,7 @@ class InspectionResult(Result):
         self._inspection = store.step(self._report.results, Inspection)
         scan = store.step(self._inspection.scan, Scan)
         self._source, self.is_single_file = shown(scan.given), scan.single_file is not None
+        self._scan = scan
         self._cache = ScoreCache(store, self._inspection.cache_key)
         self.version: str = self._inspection.version
         self.summary: InspectionSummary = self._inspection.summary
@@ -84,6 +86,8 @@ class InspectionResult(Result):
             "source": self._source,
             "report": self.report,
             **self._inspection.facts(self._store.folder),
+            "layout": self._scan.layout,
+            "notes": self._scan.notes,
             "accepted": self.accepted,
             "breaches": self.breaches,
         }
@@ -134,15 +138,21 @@ class InspectionResult(Result):
     def _rows(self) -> dict[str, str | None]:
         summary, rate = self.summary, self._inspection.promised_rate
         return {
+            "Layout": None if self.is_single_file else self._layout(),
             "Images": f"{summary.images:,} ({summary.scored:,} scored in this run)",
             "Flagged": f"{phrases.part_of(summary.flagged, summary.images)}; about {rate:.1%} of "
             "good parts are expected to be",
             "Unreadable": f"{summary.unreadable:,}",
             "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
+            "Note": "\n".join(self._scan.notes),
             "Results": self._latest("inspection.parquet"),
             "Report": self._latest("inspection.html"),
             "Warning": " ".join(self.warnings),
         }
+
+    def _layout(self) -> str:
+        scan, labels = self._scan, pc.count_distinct(self._results["label"]).as_py()
+        return describe_layout(scan.layout, scan.manifest is not None, scan.archives, labels)
 
     def _pictures(self) -> list[Picture]:
         gallery = Gallery(self._store, self._report)

@@ -18,6 +18,7 @@ from lvad_ops.methods import cutpaste
 from lvad_ops.methods.roc import LabelledScores
 from lvad_ops.progress import Progress
 from lvad_ops.scans.pictures import decoded, load_frames
+from lvad_ops.sources.reading import SourceReader, in_reading_order
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.tables import Row
 
@@ -51,8 +52,14 @@ def _at_depth_of(detector: DefectDetector, rows: list[Row]) -> list[Row]:
 def _labelled_cases(
     rows: list[Row], folder: Folder, detectors: list[DefectDetector]
 ) -> Iterator[Case]:
+    rows = in_reading_order(rows)
     streams = [
-        decoded(_at_depth_of(d, rows), folder, max(d.frame), partial(to_frame, size=d.frame))
+        decoded(
+            _at_depth_of(d, rows),
+            SourceReader(folder),
+            max(d.frame),
+            partial(to_frame, size=d.frame),
+        )
         for d in detectors
     ]
     for row, *decodings in zip(rows, *streams, strict=True):

@@ -27,6 +27,7 @@ from lvad_ops.scans.pictures import decoded
 from lvad_ops.scans.records import FILES, INDEX
 from lvad_ops.scans.scan import scan
 from lvad_ops.settings import ScanSettings
+from lvad_ops.sources.reading import SourceReader, in_reading_order
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
@@ -85,7 +86,12 @@ def select(
     for row, signature in zip(cached, features.column("signature", cached), strict=True):
         row["signature"] = signature
     if validation is not None:
-        pictures = decoded(labelled, validation, THUMBNAIL_SIDE, lambda _: np.empty(0, np.uint8))
+        pictures = decoded(
+            in_reading_order(labelled),
+            SourceReader(validation),
+            THUMBNAIL_SIDE,
+            lambda _: np.empty(0, np.uint8),
+        )
         tested_on += [row for row, pixels in pictures if pixels is not None]
     kept = _without_copies(good, tested_on, models)
     chosen = kept + labelled

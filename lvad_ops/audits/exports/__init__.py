@@ -1,0 +1,1 @@
+"""What an audit hands back: its tables, or the cleaned data set itself."""
