@@ -108,9 +108,13 @@ class Workspace:
     def from_batches(self, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> Relation:
         """Load Arrow batches into a new table."""
         name = next(self._names)
-        self._db.from_arrow(schema.empty_table()).create(name)
-        for batch in batches:
-            self._db.from_arrow(pa.Table.from_batches([batch])).insert_into(name)
+        # One transaction is twice as fast. It has its own cursor, as `batches` may run queries.
+        with self._db.cursor() as cursor:
+            cursor.begin()
+            cursor.from_arrow(schema.empty_table()).create(name)
+            for batch in batches:
+                cursor.from_arrow(pa.Table.from_batches([batch])).insert_into(name)
+            cursor.commit()
         return self._db.table(name)
 
     def from_rows(
