@@ -74,7 +74,7 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
     checks : list or dict, default {}
         Your own checks, as a list of import paths, subclasses of `Check` or their instances. A
         dict gives the settings of each, by its import path or by the name of a built-in check:
-        "labels", "outliers", "quality" or "duplicates". The built-in checks always run.
+        "labels", "outliers", "quality", "duplicates" or "boxes". The built-in checks always run.
     ignore : sequence of str, default ()
         Issues that are not raised.
     max_flagged_share : float, optional
@@ -89,6 +89,17 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
         off.
     max_lost_share : float, default 0.3
         The gate fails if a larger share of the accepted images is gone. 1 turns this off.
+    layout : str, default "auto"
+        "folders", "flat", "archives", "manifest", "imagefolder", "parquet", "webdataset", "coco" or
+        "yolo", in place of the one that is detected. With "flat", folders are not classes.
+    exclude : str or sequence of str, default ()
+        Patterns as in a .gitignore file, for the files and folders to skip.
+    path_column, label_column, split_column : str, optional
+        The columns or fields that hold these, if they do not have the usual names.
+    image_folder : str, optional
+        Where a label file's paths start, relative to that file's folder.
+    keep_masks, keep_spellings : bool, default False
+        Read segmentation masks as images; keep classes apart whose names differ only in case.
     preset : {"fast", "accurate"}, optional
         Gives `backbone` and `image_size` other defaults: ResNet-18 at 128 pixels, or DINOv2-small.
     backbone : str, default "resnet50.tv_in1k"

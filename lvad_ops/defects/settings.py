@@ -98,6 +98,8 @@ class InspectSettings(ScanSettings, GateSettings):
     bit_depth : int, optional
         The bits in use in high-bit-depth images of a sample type that the model did not train on.
         By default, it is found from the data.
+    layout, exclude, path_column, label_column, split_column, image_folder
+        How the source is read, as in `AuditSettings`. So are `keep_masks` and `keep_spellings`.
 
     Raises
     ------

@@ -37,7 +37,7 @@ class ScanImagesOperator(SourceOperator):
 
     .. seealso:: `docs/airflow.md#operators`
 
-    :param source: A folder, a manifest or one image, as a path or URL. (templated)
+    :param source: A folder, manifest, archive, label file or image, as a path or URL. (templated)
     :param name: The name of the data set or model. Defaults to one derived from `source`.
         (templated)
     :param pipeline: The kind of run to start: "audit", the default, or "inspect".

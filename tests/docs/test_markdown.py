@@ -46,7 +46,7 @@ def test_the_python_reference_has_every_public_name():
     assert [name for name in lvad_ops.__all__ if not re.search(rf"`{name}\b", page)] == []
 
 
-@pytest.mark.parametrize("name", ["outliers", "labels", "quality", "duplicates"])
+@pytest.mark.parametrize("name", ["outliers", "labels", "quality", "duplicates", "boxes"])
 def test_the_guide_to_checks_has_every_built_in_setting(name):
     page = (ROOT / "docs/checks.md").read_text()
     for word in (name, *type(load_check(name, {})).model_fields):
