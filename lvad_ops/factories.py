@@ -47,7 +47,7 @@ def audit_dag(
 
     .. seealso:: `docs/airflow.md#audit_dag`
 
-    :param source: A folder or a manifest, as a path or URL. (templated)
+    :param source: A folder, manifest, archive or label file, as a path or URL. (templated)
     :param name: The data set's name. Defaults to one derived from `source`, which must then be
         absolute and no template.
     :param schedule: Anything that `DAG` takes. Defaults to "@daily".
@@ -168,7 +168,7 @@ def inspect_dag(
 
     .. seealso:: `docs/airflow.md#retrain_dag-and-inspect_dag`
 
-    :param source: An image, or a folder or manifest of them, as a path or URL. It may be a template
+    :param source: An image, or a data set in any layout, as a path or URL. It may be a template
         or a relative path only if `schedule` is given. (templated)
     :param name: The name of the model.
     :param schedule: Anything that `DAG` takes. By default, the DAG runs when the files in `source`

@@ -65,8 +65,8 @@ def audit_task_group(
 
     .. seealso:: `docs/airflow.md#task-groups`
 
-    :param source: A folder or a manifest, as a path or URL. It may be another task's output.
-        (templated)
+    :param source: A folder, manifest, archive or label file, as a path or URL. It may be another
+        task's output. (templated)
     :param name: The data set's name. Defaults to one derived from `source`, which must then be
         absolute and no template.
     :param settings: The backbone, the checks and the gate's limits. Defaults to `AuditSettings()`.
@@ -219,7 +219,7 @@ def inspect_task_group(
 
     .. seealso:: `docs/airflow.md#task-groups`
 
-    :param source: An image, or a folder or manifest of them, as a path or URL. It may be another
+    :param source: An image, or a data set in any layout, as a path or URL. It may be another
         task's output. (templated)
     :param name: The name of the model.
     :param settings: The bit depth and the gate's limits. Defaults to `InspectSettings()`.

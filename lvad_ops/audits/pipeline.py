@@ -24,7 +24,7 @@ from lvad_ops.storage.store import Store
 
 
 def run_audit(store: Store, source: Location, name: str, settings: AuditSettings) -> AuditResult:
-    """Audit the folder or manifest at `source`."""
+    """Audit the data set at `source`."""
     # A check that cannot be loaded is reported before any image is embedded.
     settings.load_checks()
     with run_in_process(store, name, "audit") as origin:

@@ -30,7 +30,7 @@ FILES = pa.schema(
         "status": pa.string(),
         "reason": pa.string(),
         "split": pa.string(),
-        # The label after review, and the label that the folder or manifest gives.
+        # The label after review, and the label that the source gives.
         "label": pa.string(),
         "source_label": pa.string(),
         # Who removed this content from the data set, and when.

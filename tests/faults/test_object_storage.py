@@ -1,15 +1,19 @@
+from dataclasses import replace
 from threading import Timer
 
 import pytest
 from botocore.exceptions import ClientError
 
+from benchmarks.writers import CLASSIFICATION, DETECTION
 from lvad_ops.audits.review.decisions import Decisions, Target
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.audits.steps.extract import extract
 from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.sources.reading import content_id
 from lvad_ops.storage import walking
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
+from tests.detection import sound_samples
 from tests.faults.conftest import SECRET
 from tests.pictures import blue, encoded, many, put, red
 from tests.pipelines import ORIGIN, run_audit
@@ -142,3 +146,26 @@ def test_an_archived_object_is_unreadable_and_the_run_goes_on(audit, source):
     source.fs.connect().meta.events.register("provide-client-params.s3.GetObject", refuse)
 
     assert audit().rows["red/000.png"]["reason"] == "archived"
+
+
+@pytest.mark.parametrize("layout", ["Parquet", "WebDataset", "zip", "tar.gz", "YOLO"])
+def test_a_layout_in_a_bucket_is_read_and_not_downloaded_again(
+    link, prefix, tiny, tmp_path, layout
+):
+    samples = [replace(sample, label="a") for sample in sound_samples(9)]
+    bucket, store = link.folder(f"{prefix}/set"), Store(Folder.at(tmp_path / "store"))
+    (CLASSIFICATION | DETECTION)[layout](samples, local := tmp_path / "set")
+    for file in local.rglob("*.*"):
+        bucket.write(str(file.relative_to(local)), file.read_bytes())
+
+    first = run_audit(store, bucket, AuditSettings(**tiny))
+    link.requests.clear()
+    again = run_audit(store, bucket, AuditSettings(**tiny))
+
+    assert {row["content_id"] for row in first.rows.values()} == {
+        content_id(s.data) for s in samples
+    }
+    assert (first.summary.images, first.summary.splits) == (9, {"train": 7, "val": 2})
+    assert again.column("score") == first.column("score")
+    downloads = [r for r in link.requests if r.startswith("GET") and "?" not in r]
+    assert [r for r in downloads if "data.yaml" not in r] == []

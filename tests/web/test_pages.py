@@ -1,17 +1,21 @@
 """The pages, from a real API server under a URL prefix."""
 
+import base64
 import html
 import io
 import json
 import os
 import re
 import shutil
+from dataclasses import replace
 
 import httpx
 import pandas as pd
 import psutil
 import pytest
+from PIL import Image
 
+from benchmarks.writers import as_coco, write_tar
 from lvad_ops.audits.review.decisions import Decisions
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.retention.prune import prune
@@ -20,6 +24,8 @@ from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin, Stop
 from lvad_ops.storage.store import Store
 from tests.airflow.harness import Airflow, log_in
+from tests.detection import faulty_samples
+from tests.pictures import encoded, scene
 from tests.pipelines import run_audit
 from tests.web.conftest import HOSTILE
 
@@ -273,3 +279,44 @@ def test_the_api_server_has_loaded_no_torch(airflow, editor, filled):
 
     assert any("duckdb" in path for path in loaded)
     assert not [path for path in loaded if "/torch/" in path]
+
+
+def test_boxes_in_an_archive_are_drawn_on_their_images_and_reviewed(
+    editor, store_folder, tiny, tmp_path
+):
+    samples = faulty_samples()
+    samples[5] = replace(
+        samples[5], data=encoded(scene(5, (800, 600))), boxes=((HOSTILE, 900, 9, 9, 9),)
+    )
+    files = [
+        (str(p.relative_to(tmp_path)), p.read_bytes())
+        for p in as_coco(samples, tmp_path).rglob("*.*")
+    ]
+    archive = write_tar(tmp_path / "set.tgz", files, "w:gz")
+    origin, store = Origin(dag_id="photos", run_id="boxes"), Store(Folder.at(store_folder))
+    run = run_audit(store, archive, AuditSettings(**tiny), "boxes", origin).step.run_location
+
+    page = get(editor, run, view="boxes:flagged")
+    opened = {path: get(editor, f"{run}/images/{number}") for path, number in tiles(page).items()}
+
+    assert re.search(r"Boxes: wrong labels\s+<b>1</b>", page)
+    assert list(tiles(get(editor, run, view="boxes:label"))) == ["train/00.png#2"]
+    assert '<rect x="55.0" y="10.0" width="32.0" height="40.0">' in opened["train/00.png#2"]
+    assert re.search(
+        r"Nearest normal boxes in red.*train/\d+\.png#1", opened["train/00.png#2"], re.S
+    )
+    preview = re.search(r'base64,(.*?)"', opened["train/05.png#1"])[1]
+    assert Image.open(io.BytesIO(base64.b64decode(preview))).size == (720, 540)
+    assert "<img src=x" not in page + opened["train/05.png#1"]
+
+    decide(
+        editor, run, "relabel", ["train/00.png#2"], "boxes:label", label="green"
+    ).raise_for_status()
+    decide(editor, run, "remove", ["train/02.png#6"], "boxes:bad_box").raise_for_status()
+
+    boxes = pd.read_csv(io.StringIO(get(editor, f"{run}/exports/objects.csv")), index_col="box")
+    assert boxes.decision.dropna().to_dict() == {
+        "train/00.png#2": "relabel",
+        "train/02.png#6": "remove",
+    }
+    assert "removed by eddy" in get(editor, run, view="boxes:bad_box")
