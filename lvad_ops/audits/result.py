@@ -392,6 +392,7 @@ class AuditResult(Result):
             "Layout": wording.layout(summary),
             "Images": f"{summary.images:,}{embedded}",
             "Splits": wording.splits(summary),
+            "Classes": wording.classes(summary),
             "Bit depth": depth if summary.bit_depth else None,
             "Flagged": phrases.part_of(summary.flagged, summary.images),
             "Issues": wording.issue_counts(summary.issues),

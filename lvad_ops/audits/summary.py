@@ -138,6 +138,8 @@ class BoxSummary(BaseModel):
     flagged: int
     # The number of boxes with each issue.
     issues: dict[str, int]
+    # Of the flagged ones, those with a finding that the last audit did not have.
+    new: int
     # Those that are too small to be judged as images.
     too_small: int
     # By reviewers. They are not among `count`.

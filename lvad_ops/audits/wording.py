@@ -24,8 +24,17 @@ def layout(summary: Summary) -> str:
     return describe_layout(summary.layout, summary.from_manifest, summary.archives, classes)
 
 
+def classes(summary: Summary) -> str | None:
+    """The largest classes with their sizes, by which a misread layout shows at a glance."""
+    groups = summary.boxes.classes if summary.boxes else summary.classes
+    if all(group.label is None for group in groups):
+        return None
+    largest_first = sorted(groups, key=lambda group: -group.images)
+    return listed([f"{class_name(group.label)} ({group.images:,})" for group in largest_first], 6)
+
+
 def splits(summary: Summary) -> str | None:
-    return listed([f"{name} {images:,}" for name, images in summary.splits.items()]) or None
+    return listed([f"{name} ({images:,})" for name, images in summary.splits.items()]) or None
 
 
 def issue_counts(issues: Mapping[str, int]) -> str | None:
@@ -151,5 +160,7 @@ def too_small(summary: Summary) -> str | None:
         )
     of_boxes = summary.boxes.classes if summary.boxes else []
     if small := [group.label for group in of_boxes if group.too_small and group.label]:
-        sentences.append(f"Too few boxes to judge, fewer than {MIN_TO_JUDGE}: {listed(small)}.")
+        sentences.append(
+            f"Classes with fewer than {MIN_TO_JUDGE} boxes that can be judged: {listed(small)}."
+        )
     return " ".join(sentences) or None

@@ -10,9 +10,9 @@ import pyarrow as pa
 from lvad_ops.errors import InputError
 from lvad_ops.phrases import count
 from lvad_ops.progress import Progress
-from lvad_ops.scans.inventory import IS_IMAGE, KEY, STEM, Inventory
+from lvad_ops.scans.inventory import CAN_BE_LISTED, KEY, STEM, Inventory
 from lvad_ops.sources.layouts.base import Layout
-from lvad_ops.storage.tables import Relation, Row
+from lvad_ops.storage.tables import Relation, Row, Workspace
 
 _TEXT = dict.fromkeys(["name", "origin", "place", "label", "split", "extra"], "string")
 _BOX = {
@@ -48,7 +48,7 @@ def load_entries(inventory: Inventory, layout: Layout, with_boxes: bool) -> Entr
         ),
         names AS (
             SELECT path, name: nfc_normalize(unnest({names})), nth: generate_subscripts({names}, 1)
-            FROM files WHERE {IS_IMAGE} OR reason = 'excluded'
+            FROM files WHERE {CAN_BE_LISTED}
         ),
         matches AS (
             SELECT entry, path FROM entries e JOIN names n ON nfc_normalize(e.name) = n.name
@@ -77,19 +77,27 @@ def load_entries(inventory: Inventory, layout: Layout, with_boxes: bool) -> Entr
     return Entries(images, db.table("FROM listed WHERE number IS NOT NULL", listed=rows))
 
 
-def note_entries_without_images(
-    inventory: Inventory, layout: Layout, entries: Entries
-) -> list[str]:
-    """Where entries name stems, no path can be reported as missing. So a sentence tells of them."""
-    (lost,) = inventory.db.rows(
-        "SELECT files: count(*), example: min(origin) FROM entries WHERE path IS NULL",
-        entries=entries.images,
-    )
-    if not (layout.names_stems and lost["files"]):
-        return []
-    return [
-        f"No image was found for {count(lost['files'], 'label file')}, such as {lost['example']}."
-    ]
+def note_mismatches(
+    db: Workspace, layout: Layout, entries: Entries, files: Relation
+) -> Iterator[str]:
+    """Yield a sentence on the entries with no image, or on the images of `files` with no entry.
+
+    Where entries name paths, each missing one has a row of its own instead. Where they name stems,
+    an image with no label file is usual.
+    """
+    if layout.names_stems:
+        sentence, noun = "No image was found for {}, such as {}.", "label file"
+        unmatched = "SELECT name: origin FROM entries WHERE path IS NULL"
+    else:
+        sentence, noun = "No label file lists {}, such as {}.", "image"
+        unmatched = "SELECT name: path FROM files WHERE status = 'ok' AND entry IS NULL"
+    if layout.names_stems or layout.label_files:
+        for row in db.rows(
+            f"SELECT items: count(*), example: min(name) FROM ({unmatched}) HAVING count(*) > 0",
+            entries=entries.images,
+            files=files,
+        ):
+            yield sentence.format(count(row["items"], noun), row["example"])
 
 
 def _rows(layout: Layout, with_boxes: bool) -> Iterator[Row]:

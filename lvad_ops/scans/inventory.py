@@ -11,7 +11,7 @@ import pyarrow as pa
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.images import decode
 from lvad_ops.progress import Progress
-from lvad_ops.scans.records import FILES
+from lvad_ops.scans.records import FILES, IN_READING_ORDER
 from lvad_ops.sources import listing
 from lvad_ops.sources.reading import Fetched, SourceReader, content_id
 from lvad_ops.sources.source import Source
@@ -52,6 +52,8 @@ FOLDER = "regexp_replace(path, '/?[^/]*$', '')"
 STEM = r"regexp_replace(path, '\.[^./]*$', '')"
 KEY = r"regexp_replace(path, '\.[^/]*$', '')"
 IS_IMAGE = f"status <> 'skipped' AND NOT starts_with(coalesce(reason, ''), '{DAMAGED_ARCHIVE}')"
+# A label file that lists an excluded image has not lost it.
+CAN_BE_LISTED = f"({IS_IMAGE} OR reason = '{listing.EXCLUDED}')"
 IS_OTHER_FILE = f"reason = '{listing.NOT_AN_IMAGE_FILE}'"
 
 
@@ -99,10 +101,7 @@ class Inventory:
         if not (count := self.db.count(rows)):
             return
         progress = Progress(activity, count)
-        work = self.db.rows(
-            "SELECT *, paths: [coalesce(raw_path, encode(path))] FROM examined ORDER BY paths",
-            examined=rows,
-        )
+        work = self.db.rows(IN_READING_ORDER, files=rows)
 
         def learned() -> Iterator[Row]:
             for row in self.reader.map(learn, work):
@@ -111,6 +110,10 @@ class Inventory:
 
         self._update(self.db.from_rows(_READ, learned(), batch_rows=1024))
 
+    @property
+    def is_one_archive(self) -> bool:
+        return self.source.kind == "archive"
+
     def image_folders(self) -> list[str]:
         return list(
             self._column(f"SELECT DISTINCT {FOLDER} FROM files WHERE {IS_IMAGE} ORDER BY 1")
@@ -118,8 +121,8 @@ class Inventory:
 
     def images_named(self, names: Collection[str]) -> Iterator[str]:
         return self._column(
-            f"SELECT path FROM files WHERE {IS_IMAGE} AND nfc_normalize(split_part(path, '/', -1)) "
-            "IN (SELECT unnest($names::VARCHAR[]))",
+            f"SELECT path FROM files WHERE {CAN_BE_LISTED} "
+            "AND nfc_normalize(split_part(path, '/', -1)) IN (SELECT unnest($names::VARCHAR[]))",
             names=list(names),
         )
 
@@ -161,7 +164,7 @@ class Inventory:
         return ((row["path"], row["text"]) for row in rows)
 
     def locate(self, path: str) -> str:
-        if self.source.kind == "archive":
+        if self.is_one_archive:
             return f"{self.source.place}/{path}"
         return printable(self.source.folder.locate(path))
 

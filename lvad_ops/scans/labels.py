@@ -61,13 +61,13 @@ def label_files(
         used=layout.label_files,
         by_stem=layout.names_stems,
     )
-    folders = db.rows(
-        f"SELECT folder: {FOLDER}, is_packed: bool_and(archive IS NOT NULL) FROM files "
-        f"WHERE {IS_IMAGE} GROUP BY folder",
+    folders = db.rows(f"SELECT DISTINCT folder: {FOLDER} FROM files WHERE {IS_IMAGE}", files=files)
+    has_labels = db.value(
+        "SELECT count(label) > 0 FROM (FROM files UNION ALL BY NAME FROM entries)",
         files=files,
+        entries=entries.images,
     )
-    are_packed = {row["folder"]: row["is_packed"] for row in folders}
-    places = layout.places(are_packed, all(are_packed.values()))
+    places = layout.places([row["folder"] for row in folders], has_labels)
     return db.table(
         f"""
         WITH described AS (

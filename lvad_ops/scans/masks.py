@@ -14,8 +14,8 @@ from lvad_ops.storage.tables import Relation, Row
 MASK = "a segmentation mask"
 
 _MASK_FOLDER = (
-    r"(?i)^((?:.*/)?(?:(?:[^/]*[_ -])?(?:masks?|gt|ground[_ -]?truths?|trimaps?|segmentations?)"
-    r"|gtFine|Segmentation(?:Class|Object)|annotations?|labels?))/"
+    r"(?i)^((?:.*/)?(?:(?:[^/]*[_ -])?(?:masks?|gt|ground[_ -]?truths?|trimaps?|segmentations?"
+    r"|annotations?|labels?)|gtFine|Segmentation(?:Class|Object)))/"
 )
 _MASK_FILE = r"(?i)([_. -](mask|gt|seg|segmentation|label)|(^|/)mask)([_-]?\d+)?\.[^./]+$"
 _SIDE = 256

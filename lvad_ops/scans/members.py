@@ -31,7 +31,19 @@ from lvad_ops.storage.tables import Row
 
 # Members of these kinds are kept as they are passed, as a layout may want them.
 _TEXT_SUFFIXES = (
-    *(".cls", ".cls2", ".class", ".txt", ".json", ".jsonl", ".csv", ".yaml", ".yml", ".names"),
+    *(
+        ".cls",
+        ".cls2",
+        ".class",
+        ".txt",
+        ".json",
+        ".jsonl",
+        ".csv",
+        ".yaml",
+        ".yml",
+        ".names",
+        ".labels",
+    ),
 )
 _SHAPING = {"exclude", "path_column", "label_column", "split_column"}
 
@@ -96,7 +108,7 @@ def expand_archives(inventory: Inventory, settings: SourceSettings) -> list[str]
 def _read_archive(inventory: Inventory, archive: Row, settings: SourceSettings) -> Iterator[Row]:
     """Yield a row for each member, and one for the archive itself if it is damaged or empty."""
     path = os.fsdecode(archive["raw_path"] or archive["path"])
-    prefix = "" if inventory.source.kind == "archive" else f"{path}/"
+    prefix = "" if inventory.is_one_archive else f"{path}/"
     common = {"archive": archive["path"], "fingerprint": archive["fingerprint"]}
     is_excluded, progress = listing.exclusion(settings.exclude), Progress("Reading archives")
     own_row: ListedFile | None = ListedFile(path, None, "skipped", listing.NOT_AN_IMAGE_FILE)

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Iterator
 
-from lvad_ops.phrases import count
+from lvad_ops.phrases import count, listed
 from lvad_ops.scans.inventory import DAMAGED_ARCHIVE, IS_OTHER_FILE
 from lvad_ops.scans.masks import MASK
 from lvad_ops.sources.archives import ARCHIVE_SUFFIX
@@ -13,7 +14,7 @@ from lvad_ops.storage.tables import Relation, Workspace
 _MOST_DAMAGED = 5
 _AS_MANIFEST = (
     "To take labels from such a table, give it as the source, with --path-column, --label-column "
-    "and --image-folder if it needs them."
+    "and --image-folder if it needs them. It must have a header, and lie outside any archive."
 )
 # For each kind of file that may hold labels or images: a pattern for its path, and what to do.
 _UNUSED = [
@@ -32,6 +33,7 @@ _UNUSED = [
     (ARCHIVE_SUFFIX, "To read archives beside a folder's own images, pass --layout archives."),
     (r"(?i)\.(7z|rar|zst|tfrecords?|arrow)$", "Unpack it, or pack it again as tar or zip."),
 ]
+_COCOS_OTHER_TASKS = r"(^|/)annotations/(person_keypoints|captions|stuff|panoptic)_[^/]*\.json$"
 # One text file is a README, and many are labels or captions.
 _LEAST_FILES = {r"(?i)\.txt$": 8}
 
@@ -58,7 +60,8 @@ def notes_on(db: Workspace, files: Relation) -> Iterator[str]:
     unused = db.rows(
         f"""
         SELECT kind: list_position([{matches}], true), files: count(*), examples: min(path, 3)
-        FROM files WHERE {IS_OTHER_FILE} GROUP BY kind HAVING kind IS NOT NULL ORDER BY kind
+        FROM files WHERE {IS_OTHER_FILE} AND NOT regexp_matches(path, '{_COCOS_OTHER_TASKS}')
+        GROUP BY kind HAVING kind IS NOT NULL ORDER BY kind
         """,
         files=files,
     )
@@ -68,3 +71,17 @@ def notes_on(db: Workspace, files: Relation) -> Iterator[str]:
             others = row["files"] - len(row["examples"])
             names = ", ".join(row["examples"]) + (f" and {others:,} more" if others else "")
             yield f"Not used: {names}. {remedy}"
+
+
+def note_unlabelled_rows(db: Workspace, files: Relation) -> Iterator[str]:
+    """Yield a sentence if a table gave no labels, but has columns that might hold them."""
+    for row in db.rows(
+        "SELECT extra: any_value(extra) FROM files "
+        "HAVING count(source_label) = 0 AND count(extra) > 0",
+        files=files,
+    ):
+        if columns := [name for name in json.loads(row["extra"]) if name != "content_id"]:
+            yield (
+                f"No column is called `label`. To take the labels from another "
+                f"({listed(columns)}), name it with --label-column."
+            )

@@ -79,6 +79,9 @@ WORK = pa.schema(
     }
 )
 
+# Turns the table `files`, with `path` and `raw_path`, into work for a `SourceReader`.
+IN_READING_ORDER = "SELECT *, paths: [coalesce(raw_path, encode(path))] FROM files ORDER BY paths"
+
 INDEX = pa.schema(
     {
         "image_id": pa.string(),

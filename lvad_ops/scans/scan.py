@@ -15,15 +15,16 @@ from lvad_ops.scans import labels
 from lvad_ops.scans.bit_depth import IMAGE_ID, baseline_scan, choose_scan_depths
 from lvad_ops.scans.boxes import place_boxes
 from lvad_ops.scans.cached import require_an_image
-from lvad_ops.scans.entries import Entries, load_entries, note_entries_without_images
+from lvad_ops.scans.entries import Entries, load_entries, note_mismatches
 from lvad_ops.scans.inventory import INVENTORY, Inventory
 from lvad_ops.scans.masks import find_masks
 from lvad_ops.scans.members import expand_archives
-from lvad_ops.scans.notes import notes_on
+from lvad_ops.scans.notes import note_unlabelled_rows, notes_on
 from lvad_ops.scans.records import ANNOTATIONS, BOXES, EXTRAS, FILES, Scan
 from lvad_ops.settings import ScanSettings
 from lvad_ops.sources import folder_names, layouts
-from lvad_ops.sources.layouts.base import Layout
+from lvad_ops.sources.layouts.base import Layout, Manifest
+from lvad_ops.sources.layouts.coco import Coco
 from lvad_ops.sources.source import Opener, open_source
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Run
@@ -79,7 +80,9 @@ def scan(
         has_boxes = layout.has_boxes and run.pipeline == "audit"
         entries = load_entries(inventory, layout, has_boxes)
         files = _read_and_label(inventory, layout, entries, settings, has_boxes)
-        notes = [*layout.notes, *note_entries_without_images(inventory, layout, entries)]
+        notes = [*layout.notes, *note_mismatches(db, layout, entries, files)]
+        if layout.name in ("manifest", "parquet"):
+            notes += note_unlabelled_rows(db, files)
         notes += notes_on(db, files)
         require_an_image(db, files, str(place), _advice(inventory, notes))
 
@@ -149,11 +152,11 @@ def _read_and_label(
 ) -> Relation:
     db = inventory.db
     # A COCO file that the user has named is the data set, whatever else its folder holds.
-    if inventory.source.kind == "label file" and not layout.names_stems:
+    if inventory.source.kind == "label file" and isinstance(layout, Coco):
         inventory.replace("FROM files SEMI JOIN entries USING (path)", entries=entries.images)
     inventory.read_images(need_sizes=has_boxes)
-    masks = db.from_rows(_NO_DECISIONS, [])
-    if not (settings.keep_masks or isinstance(layout, layouts.Manifest)):
+    masks = db.from_rows(pa.schema([FILES.field("path")]), [])
+    if not (settings.keep_masks or isinstance(layout, Manifest)):
         masks = find_masks(inventory)
     return labels.label_files(inventory, layout, entries, masks)
 

@@ -55,6 +55,8 @@ def label_text(value: Any) -> str | None:
     """Return a label or a split from JSON or Parquet as text. An empty one is None."""
     if isinstance(value, list | dict):
         raise ValueError("several values")
+    if isinstance(value, bool | bytes):
+        value = str(value).lower() if isinstance(value, bool) else value.decode(errors="replace")
     # One missing value turns a pandas column of integers into floats.
     if isinstance(value, float):
         value = None if value != value else int(value) if value.is_integer() else value

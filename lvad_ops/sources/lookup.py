@@ -7,7 +7,7 @@ import threading
 import unicodedata
 from collections import defaultdict
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache
 
 from lvad_ops.sources import listing
 from lvad_ops.sources.listing import ListedFile
@@ -19,7 +19,7 @@ class Finder:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._names_in = lru_cache(maxsize=64)(self._list_names)
+        self._names_in = cache(self._list_names)
         # Otherwise every thread would list the same folder at once.
         self._listing = threading.Lock()
 

@@ -22,7 +22,7 @@ _URL = re.compile(r"([a-z0-9]+)://(.*)", re.DOTALL)
 
 
 @dataclass(frozen=True)
-class Entry:
+class ManifestRow:
     """One row of a manifest, with its path resolved."""
 
     row: LabelRow
@@ -31,16 +31,18 @@ class Entry:
     name: str
 
 
-def entries(manifest: Folder, settings: SourceSettings) -> Iterator[Entry]:
+def entries(manifest: Folder, settings: SourceSettings) -> Iterator[ManifestRow]:
     """Yield the rows of the manifest file at `manifest`. An ambiguous row raises `InputError`."""
     with manifest.open("") as file:
         table = LabelTable(file, str(manifest), settings)
         for row in table.rows():
             path = row.path
             if settings.image_folder and not _URL.match(path):
-                path = posixpath.join(settings.image_folder, path)
+                # A path from the root of another machine says nothing of where the file is now.
+                relative = re.sub(r"^([A-Za-z]:)?[\\/](.*[\\/])?", "", path)
+                path = posixpath.join(settings.image_folder, relative)
             try:
-                yield Entry(row, *_resolve(manifest, path))
+                yield ManifestRow(row, *_resolve(manifest, path))
             except InputError as error:
                 raise InputError(f"{table.place(row.line)}: {error}") from None
 

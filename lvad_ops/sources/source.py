@@ -96,7 +96,7 @@ def _open_manifest(place: Folder, settings: SourceSettings, open_folder: Opener)
     folder = place.sibling(url) if same_storage else open_folder(url)
     finder, is_excluded = Finder(folder), listing.exclusion(settings.exclude)
 
-    def look_up(entry: manifest.Entry) -> ListedFile:
+    def look_up(entry: manifest.ManifestRow) -> ListedFile:
         found, row = finder.find(entry.name[len(root) + 1 :]), entry.row
         described = replace(found, label=row.label, split=row.split, extra=row.extra, line=row.line)
         return listing.unless_excluded(described, is_excluded)

@@ -23,11 +23,10 @@ def merge_spellings(
     totals: Counter[str] = Counter()
     tidy, groups = {}, defaultdict(set)
     for (label, split), count in counts.items():
-        # macOS spells accents apart from their letters.
-        name = unicodedata.normalize("NFC", label if keep_apart else label.strip() or label)
+        name = unicodedata.normalize("NFC", label) if keep_apart else tidied(label)
         tidy[label] = name
         totals[name] += count
-        groups[name if keep_apart else name.lower()].add((name, split))
+        groups[name if keep_apart else _key(name)].add((name, split))
 
     chosen: dict[str, str] = {}
     for members in groups.values():
@@ -40,6 +39,11 @@ def merge_spellings(
     return {label: chosen.get(name, name) for label, name in tidy.items()}
 
 
+def tidied(label: str) -> str:
+    """Drop a label's outer spaces, and compose the accents that macOS spells apart."""
+    return unicodedata.normalize("NFC", label.strip() or label)
+
+
 def describe_merges(merged: Mapping[str, str]) -> list[str]:
     """Return a sentence on the classes that have several spellings, if any has."""
     spellings = defaultdict(list)
@@ -49,6 +53,11 @@ def describe_merges(merged: Mapping[str, str]) -> list[str]:
     if not told:
         return []
     return [f"Merged spellings: {listed(told)}. To keep them apart, pass --keep-spellings."]
+
+
+def _key(name: str) -> str:
+    """pandas writes the class 1 as 1.0 in a column that has gaps."""
+    return re.sub(r"^(\d+)\.0$", r"\1", name.lower().replace("_", " "))
 
 
 def _quoted(label: str) -> str:

@@ -23,6 +23,7 @@ from lvad_ops.sources.columns import (
     label_text,
     require_named_columns,
 )
+from lvad_ops.sources.parquet_columns import descriptive_columns, holds_bytes
 
 
 class NoPathColumn(InputError):
@@ -52,7 +53,7 @@ class LabelTable:
         self._unit = "row" if name.lower().endswith(".parquet") else "line"
         self._rows: Iterator[tuple[int, list[Any]]]
         if self._unit == "row":
-            self._rows = _parquet_rows(file, name)
+            self._rows = _parquet_rows(file, name, settings)
         elif name.lower().endswith(".jsonl"):
             self._rows = _json_rows(file, name)
         else:
@@ -121,22 +122,21 @@ def _is_filled(cell: Any) -> bool:
     return cell is not None and bool(str(cell).strip())
 
 
-def _parquet_rows(file: IO[bytes], name: str) -> Iterator[tuple[int, list[Any]]]:
+def _parquet_rows(
+    file: IO[bytes], name: str, settings: SourceSettings
+) -> Iterator[tuple[int, list[Any]]]:
     try:
         parquet = pq.ParquetFile(file)
+        fields = list(parquet.schema_arrow)
+        roles = chain(*find_columns([field.name for field in fields], settings).values())
+        wanted = {*descriptive_columns(parquet), *(fields[number].name for number in roles)}
         # Hugging Face keeps an image that is a file of its own as {bytes: null, path: ...}.
-        columns = {
-            field.name: f"{field.name}.path" if "bytes: " in str(field.type) else field.name
-            for field in parquet.schema_arrow
-            if "binary" not in str(field.type) or "path: " in str(field.type)
-        }
-        yield 0, list(columns)
-        batches = parquet.iter_batches(1024, columns=list(columns.values()))
+        images = {f.name for f in fields if holds_bytes(f.type) and pa.types.is_struct(f.type)}
+        header = [field.name for field in fields if field.name in wanted]
+        yield 0, header
+        batches = parquet.iter_batches(64 if images & wanted else 1024, columns=header)
         for line, row in enumerate((row for batch in batches for row in batch.to_pylist()), 1):
-            yield (
-                line,
-                [row[n] if n == read else row[n] and row[n]["path"] for n, read in columns.items()],
-            )
+            yield line, [(row[n] or {}).get("path") if n in images else row[n] for n in header]
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{name} is not Parquet, or is damaged: {error}") from None
 

@@ -72,6 +72,12 @@ def decide(
     if asked.report != tiles.report.attempt:
         raise InputError("This run's report has been written again. Reload the page.")
     chosen = tiles.bare(asked.tiles)
+    if (
+        asked.action == "relabel"
+        and audit.checks.summary.boxes
+        and any(tile["whole"] is None for tile in chosen)
+    ):
+        raise InputError("Here it is boxes that have labels. Choose among the boxes' filters.")
     if any(tile["duplicate_group"] or tile["status"] != "ok" for tile in chosen):
         # Only the whole results tell which files have the same bytes.
         choice = review.Choice([tile["path"] for tile in chosen])

@@ -101,6 +101,8 @@ def test_lost_label_files_fail_the_gate_until_that_is_accepted(audit, source):
 def test_decisions_on_boxes_follow_them_into_later_audits(audit, source):
     result = AuditResult(audit(as_coco(faulty_samples(), source)).stored)
 
+    with pytest.raises(InputError, match=r"as in 'train/00\.png#1'"):
+        result.decide("relabel", "train/00.png", label="green")
     result.decide("relabel", "train/00.png#2", label="green")
     result.decide("keep", "train/01.png", issue="outlier", boxes=True)
     assert len(result.decide("remove", issue="bad_box").targets) == 4

@@ -81,6 +81,11 @@ def test_an_export_touches_neither_the_source_nor_files_that_it_did_not_make(
     assert not (out / "a/000.png").is_symlink()
     assert files_in(source) == before
 
+    exported = files_in(out)
+    (source / "a/003.png").unlink()
+    refused(out, r"a/003\.png can no longer be read")
+    assert files_in(out) == exported
+
 
 def test_members_are_exported_under_safe_names_to_a_bucket(audited, source):
     names = ["a/../../up.png", "a/x:y.png", "a/X.png", "a/x.png"]
@@ -148,7 +153,7 @@ def test_yolo_keeps_its_lines_and_converts_both_ways(audited, source, tmp_path):
     samples[0] = replace(samples[0], boxes=(("red", 9, 9, 0, 20),))
     as_yolo(samples, source)
     (source / "labels/train/01.txt").write_text("1 0.031 0.1 0.231 0.1 0.231 0.425 0.031 0.425\n")
-    (source / "data.yaml").write_text("names: [green, red, unused]\nflip_idx: [1, 0]\n")
+    (source / "data.yaml").write_text("names: [green, 'red ', unused]\nflip_idx: [1, 0]\n")
     result = audited(source)
 
     result.export(same := tmp_path / "same", format="yolo", keep_flagged=True)
@@ -159,7 +164,7 @@ def test_yolo_keeps_its_lines_and_converts_both_ways(audited, source, tmp_path):
         "train": "images/train",
         "val": "images/val",
         "nc": 3,
-        "names": {0: "green", 1: "red", 2: "unused"},
+        "names": {0: "green", 1: "red ", 2: "unused"},
         "flip_idx": [1, 0],
     }
     loaded = COCO(coco / "train/_annotations.coco.json")

@@ -292,3 +292,10 @@ def test_a_member_that_has_changed_since_the_scan_is_unreadable(scan, source):
 
     with pytest.raises(UnreadableImage):
         SourceReader(Folder.at(source)).read(row["raw_path"], row["content_id"])
+
+
+def test_a_row_with_no_label_takes_none_from_its_shards_folder(scan, source):
+    (source / "shards").mkdir()
+    write_parquet(source / "shards/0.parquet", {"image": PNGS[:2], "label": ["a", None]})
+
+    assert [label for _, label in scan(source).places.values()] == ["a", None]

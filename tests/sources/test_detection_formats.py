@@ -66,6 +66,12 @@ LAYOUTS = {
         "b.txt": b"/home/me/set/images/1.png\n",
         "data.yaml": NAMED + b"train: a.txt\nval: b.txt\n",
     },
+    "yolo from CVAT": {
+        **{f"obj_{s.split.title()}_data/{s.name}": s.data for s in SAMPLES},
+        **{f"obj_{s.split.title()}_data/{s.stem}.txt": LINES for s in SAMPLES},
+        "obj.names": b"cat\ndog\n",
+        "Train.txt": b"data/obj_Train_data/0.png\n",
+    },
     "yolo as Darknet has it": {
         **{f"{s.split}/{s.name}": s.data for s in SAMPLES},
         **{f"{s.split}/{s.stem}.txt": LINES for s in SAMPLES},
@@ -80,6 +86,7 @@ def test_every_arrangement_gives_the_same_boxes(scan, source, name):
 
     assert found.step.layout == name[:4]
     assert boxes_of(found) == EXPECTED
+    assert not found.notes
     assert sorted(found.places.values()) == [("train", None), ("val", None)]
 
 
@@ -150,7 +157,14 @@ def test_a_malformed_coco_file_is_named_with_the_place(scan, source, content, me
 
 def test_one_bad_coco_annotation_costs_only_itself(scan, source):
     good = {"image_id": "0", "category_id": 1.0, "bbox": ["1", 2, 30, 40]}
-    annotations = [good, good | {"bbox": [1]}, good | {"category_id": 9}, good | {"image_id": 5}, 7]
+    annotations = [
+        good,
+        good | {"bbox": [1, 2, float("nan"), 4]},
+        good | {"category_id": 9},
+        good | {"image_id": 5},
+        7,
+        good | {"bbox": [0.1, 0.1, 0.7, 0.7]},
+    ]
     images = [{"id": 0, "file_name": "0.png"}, {"id": 1, "file_name": "gone.png"}]
 
     found = scan(
@@ -161,6 +175,8 @@ def test_one_bad_coco_annotation_costs_only_itself(scan, source):
         None,
         "a.json, annotations[1]: its bbox is not four numbers.",
         "a.json, annotations[2]: no category has its category_id, 9.",
+        "a.json, annotations[5]: its bbox seems to be in shares of the image, but COCO's are in "
+        "pixels.",
     ]
     assert "a.json has 2 annotations of no listed image, such as annotations[3]" in found.notes
     assert found.reasons("unreadable") == {"gone.png": "listed, but not found"}
@@ -181,6 +197,10 @@ def test_yolo_lines_of_every_kind(scan, source):
     assert "No image was found for 1 label file, such as labels/9.txt." in found.notes
     assert len(found.places) == 2
 
+    put(source, {"labels/background.txt": b"0 .1 .1 .5 .1 .5 .5 .1 .5 .93"})
+    assert "line 1: it is not" in scan(source).boxes["images/background.png#1"]["fault"]
+    put(source, {"labels/background.txt": "0 .5 .5 .1 .1".encode("utf-16")})
+    assert scan(source).boxes["images/background.png#1"]["fault"].endswith("not UTF-8 text.")
     put(source, {"data.yaml": b"kpt_shape: [1, 2]\nnames: [a, b]"})
     assert scan(source).boxes["images/0.png#1"]["width"] == 50
     put(source, {"data.yaml": b"nc: 2\nnames: [a, b"})
@@ -200,3 +220,14 @@ def test_boxes_are_on_the_upright_image(scan, source, kind):
         "It was drawn on an image of 100 x 50 pixels, but this one has 50 x 100, perhaps as its "
         "EXIF tag turns it."
     )
+
+
+def test_a_split_whose_images_are_not_there_takes_no_others(scan, source):
+    put(source, LAYOUTS["coco as published"])
+    assert boxes_of(scan(source, exclude="val2017")) == EXPECTED[:2]
+
+    (source / "val2017/1.png").unlink()
+    found = scan(source)
+
+    assert boxes_of(found) == EXPECTED[:2]
+    assert "Not used: annotations/instances_val2017.json" in found.notes

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lvad_ops.sources.folder_names import assign, describe
+from lvad_ops.sources.folder_names import assign, describe, note_hidden_levels
 from lvad_ops.sources.spellings import merge_spellings
 from tests.pictures import put, red
 
@@ -24,6 +24,8 @@ NOTHING = (None, None)
         {"train2017": ("train", None), "val2017": ("val", None)},
         {"seg_train/seg_train/sea": ("train", "sea"), "seg_test/seg_test/sea": ("test", "sea")},
         {"test1": (None, "test1"), "test2": (None, "test2")},
+        {name: (None, name) for name in ("bus", "car", "train", "test1")},
+        {"asl_train/a": ("train", "a"), "asl_val/a": ("val", "a")},
         {"train_station": (None, "train_station"), "test_tube": (None, "test_tube")},
         {"export/train/a": ("train", "a"), "export/test/a": ("test", "a")},
         {"cat/train": ("train", "cat"), "cat/test": ("test", "cat"), "dog/train": ("train", "dog")},
@@ -42,7 +44,10 @@ NOTHING = (None, None)
         {"train/2026-11-03": ("train", None), "test/2026-11-03": ("test", None)},
         {"2019": (None, "2019"), "2020": (None, "2020")},
         {"20101012": (None, "20101012"), "48572910": (None, "48572910")},
+        {name: (None, name) for name in ("1999-1", "2010-1", "3001-1")},
+        {f"{name}/1": (None, name) for name in ("1899", "1900", "2001")},
         # Archives.
+        {"a.zip/Pets/cat": (None, "cat"), "a.zip/Pets/dog": (None, "dog"), "": NOTHING},
         {"shard-000.tar": NOTHING, "shard-001.tar": NOTHING},
         {"train.zip/train/a": ("train", "a"), "test.zip/a": ("test", "a")},
         {"cat.zip/cat": (None, "cat"), "dog.zip/dog": (None, "dog")},
@@ -56,11 +61,11 @@ def test_folders_give_splits_and_labels(expected):
 
 
 def test_an_archives_own_top_folder_is_no_class():
-    assert assign(["pets/cat", "pets/dog"], are_packed=True) == {
+    assert assign(["pets/cat", "pets/dog"], in_one_archive=True) == {
         "pets/cat": (None, "cat"),
         "pets/dog": (None, "dog"),
     }
-    assert assign(["good"], are_packed=True) == {"good": (None, "good")}
+    assert assign(["good"], in_one_archive=True) == {"good": (None, "good")}
 
 
 def test_a_layout_is_named_by_what_it_gives():
@@ -72,6 +77,24 @@ def test_the_user_can_say_that_folders_are_not_classes(scan, source):
     put(source, {"train/camera1/1.png": red(0), "test/camera2/1.png": red(1)})
 
     assert set(scan(source, layout="flat").places.values()) == {("train", None), ("test", None)}
+
+
+@pytest.mark.parametrize(
+    ("folders", "told"),
+    [
+        (
+            ["Pets/cat", "Pets/dog"],
+            "Pets/ is taken as one class. If its folders (cat, dog) are the c",
+        ),
+        (["set/train/a", "set/test/a", "papers"], "(test, train) are the splits"),
+        (["good/2026-11-03", "good/2026-11-04"], None),
+        (["cat/old", "cat/new", "dog"], None),
+    ],
+)
+def test_a_class_that_may_be_the_data_sets_own_folder_is_named(folders, told):
+    notes = list(note_hidden_levels(assign(folders)))
+
+    assert [told in note for note in notes] == ([True] if told else [])
 
 
 def test_spellings_of_a_class_are_merged_and_named(scan, source):

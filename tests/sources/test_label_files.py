@@ -3,6 +3,7 @@
 import json
 import unicodedata
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
@@ -25,6 +26,11 @@ def test_a_kaggle_table_is_read_once_its_column_and_folder_are_named(scan, sourc
         scan(source / "train.csv", path_column="id")
     with pytest.raises(InputError, match="no column 'kind' for --label-column"):
         scan(source / "train.csv", path_column="id", label_column="kind")
+
+    with pytest.raises(InputError, match="Give the table itself as the source"):
+        scan(source, path_column="id")
+    unlabelled = scan(source / "train.csv", path_column="id", image_folder="train")
+    assert "another (breed), name it with --label-column" in unlabelled.notes
 
     found = scan(source / "train.csv", path_column="id", label_column="breed", image_folder="train")
 
@@ -128,3 +134,41 @@ def test_a_manifests_other_columns_reach_the_exports(audit, source, tmp_path):
     header, first, *_ = (tmp_path / "set/metadata.csv").read_text("utf-8-sig").splitlines()
     assert header == "file_name,label,source_path,patient,'=note,reason"
     assert first == "a/000.png,a,000.png,000,'=1+1,x"
+
+
+@pytest.mark.parametrize(
+    "others",
+    [
+        {"index.json": b'{"images": [{"file_name": "cat/1.png"}]}'},
+        {"index.json": b'{"images": [{"id": 1, "file_name": "cat/1.png"}], "annotations": []}'},
+        {"metadata.csv": b"file_name,label\n1.png,dog\n"},
+        {"metadata.csv": "site,author\nN\xeemes,me\n".encode("latin-1")},
+        {"classes.txt": b"cat", "cat/1.txt": b"a cat on a red mat"},
+    ],
+    ids=range(5),
+)
+def test_a_file_that_only_resembles_a_label_file_takes_no_labels_away(scan, source, others):
+    found = scan(put(source, {"cat/1.png": red(0)} | others))
+
+    assert (found.places, found.reasons("unreadable")) == ({"cat/1.png": (None, "cat")}, {})
+
+
+def test_an_image_added_to_an_exported_class_folder_has_that_class(scan, source):
+    put(source, many("cat/", red, 2) | {"metadata.csv": b"file_name,label\ncat/000.png,cat\n"})
+
+    assert scan(source).places["cat/001.png"] == (None, "cat")
+    assert "No label file lists 1 image, such as cat/001.png." in scan(source).notes
+
+
+@pytest.mark.parametrize(("label", "text"), [(True, "true"), (b"cat", "cat"), (7.0, "7")])
+def test_a_parquet_manifest_has_labels_and_other_columns_of_any_type(
+    scan, source, store, label, text
+):
+    others = {"meta": [{"size_bytes": 3}], "embedding": [[0.5] * 512], "blob": [[b"x"]]}
+    pq.write_table(pa.table({"path": ["1.png"], "label": [label], **others}), source / "a.parquet")
+
+    found = scan(put(source, {"1.png": red(0)}) / "a.parquet")
+
+    assert found.places == {"1.png": (None, text)}
+    (extra,) = pq.read_table(store.folder.full(found.step.extras))["extra"].to_pylist()
+    assert json.loads(extra) == {"meta": {"size_bytes": 3}}

@@ -109,7 +109,7 @@ def boxes_now(db: Workspace, stored: StoredAudit, images: Relation) -> DecidedBo
 def summarise_boxes(db: Workspace, objects: Relation, issues: list[str], fit: Fit) -> BoxSummary:
     counts = count_results(db, objects, issues)
     (others,) = db.rows(
-        "SELECT too_small: count(*) FILTER (reason = $too_small), "
+        "SELECT too_small: count(*) FILTER (reason = $too_small), new: count(*) FILTER (new), "
         "removed: count(*) FILTER (decision = 'remove') FROM objects",
         objects=objects,
         too_small=TOO_SMALL,

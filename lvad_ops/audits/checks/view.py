@@ -141,9 +141,8 @@ class AuditView:
         )
 
     def images(self) -> Iterator[AuditedImage]:
-        """Yield an `AuditedImage` for every image, class by class."""
-        # This is also the order in which a compressed archive is read fastest.
-        return self._listed("label, raw_path, position, path")
+        """Yield an `AuditedImage` for every image, class by class or in an archive's own order."""
+        return self._listed("raw_path, position, path")
 
     def embeddings(self) -> Iterator[tuple[list[AuditedImage], NDArray[np.float32]]]:
         """Yield the images in batches, each batch with its embeddings.

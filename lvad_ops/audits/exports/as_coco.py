@@ -42,10 +42,9 @@ class CocoFiles(Format):
     @cached_property
     def _category_ids(self) -> dict[str, Any]:
         """The id that a class has in a file that does not list it yet. It is the same in all."""
-        names = self.class_names()
+        names, listed = self.class_names, self.categories
         if self.stored.scan.layout != "coco":
             return {name: number for number, name in reversed(list(enumerate(names, 1)))}
-        listed = [c for fields in self.header.values() for c in fields.get("categories", [])]
         ids = {str(category["name"]): category["id"] for category in reversed(listed)}
         free = max((int(c["id"]) for c in listed if str(c["id"]).isdecimal()), default=0) + 1
         pairs = {(str(category["id"]), str(category["name"])) for category in listed}
@@ -70,13 +69,14 @@ class CocoFiles(Format):
         ids = {str(category["name"]): category["id"] for category in reversed(categories)}
 
         def category_id(label: str) -> Any:
+            label = self.class_names[self.class_numbers[label]]
             if label not in ids:
                 ids[label] = self._category_ids[label]
                 categories.append({"id": ids[label], "name": label})
             return ids[label]
 
         if origin is None:
-            for label in self.class_names():
+            for label in self.class_names:
                 category_id(label)
         boxes = self.db.rows(
             """
@@ -95,7 +95,7 @@ class CocoFiles(Format):
             if origin is None:
                 return self._converted(box) | {"category_id": category_id(box["label"])}
             fields: Json = json.loads(box["original"])
-            if box["label"] is not None and self._name_in(origin, fields) != box["label"]:
+            if box["label"] != box["source_label"]:
                 fields["category_id"] = category_id(box["label"])
             return fields
 
@@ -105,16 +105,6 @@ class CocoFiles(Format):
         yield from _array(map(annotation, boxes))
         # It comes last, as the annotations may have added categories.
         yield b",\n" + json.dumps(header)[1:].encode() + b"\n"
-
-    def _name_in(self, origin: str, annotation: Json) -> str | None:
-        return self._names_by_id[origin].get(str(annotation.get("category_id")))
-
-    @cached_property
-    def _names_by_id(self) -> dict[str, dict[str, str]]:
-        return {
-            origin: {str(c["id"]): str(c["name"]) for c in fields.get("categories", [])}
-            for origin, fields in self.header.items()
-        }
 
     def _converted(self, box: Row) -> Json:
         """Return the annotation for a line of YOLO. An outline becomes its `segmentation`."""

@@ -16,6 +16,11 @@ from lvad_ops.storage.tables import Relation, Row
 
 # These describe where the source was, or are worked out again.
 _REPLACED_KEYS = ("path", "download", "nc", "names", *SPLIT_KEYS)
+_ONLY_BOXES = "YOLO's labels hold boxes alone, so crowds, masks and keypoints are left out."
+_NO_VALIDATION = (
+    "The data set lacks a training or a validation split, so data.yaml names the same images for "
+    "both. Split them before you trust a validation score."
+)
 
 
 class YoloFiles(Format):
@@ -23,12 +28,12 @@ class YoloFiles(Format):
         return f"images/{safe_name(image['split'] or 'train')}"
 
     def label_files(self, images: Relation) -> Iterator[LabelFile]:
-        names, is_yolo = self.class_names(), self.stored.scan.layout == "yolo"
-        numbers = {name: number for number, name in reversed(list(enumerate(names)))}
+        names, numbers = self.class_names, self.class_numbers
+        is_yolo = self.stored.scan.layout == "yolo"
         rows = self.db.rows(
             """
-            SELECT name, b.label, original, x, y, b.width, b.height, image_width: i.width,
-                   image_height: i.height
+            SELECT name, b.label, source_label, original, x, y, b.width, b.height,
+                   image_width: i.width, image_height: i.height
             FROM images i LEFT JOIN boxes b ON b.path = i.path AND NOT is_crowd
                 AND if($is_yolo, original IS NOT NULL, b.label IS NOT NULL AND x IS NOT NULL)
             ORDER BY name, number
@@ -41,23 +46,20 @@ class YoloFiles(Format):
         for name, boxes in groupby(rows, lambda row: row["name"]):
             folders.add(posixpath.dirname(name))
             lines = (
-                _with_class(box, names, numbers) if is_yolo else _converted(box, numbers)
+                _with_class(box, numbers) if is_yolo else _converted(box, numbers)
                 for box in boxes
                 if box["original"] is not None
             )
             yield f"labels/{posixpath.splitext(name.removeprefix('images/'))[0]}.txt", lines
         yield "data.yaml", [self._configuration(sorted(folders), names, is_yolo)]
-        if not is_yolo:
-            self.notes = [
-                "YOLO's labels hold boxes alone, so crowds, masks and keypoints are left out."
-            ]
+        self.notes = [] if is_yolo else [_ONLY_BOXES]
+        if not {"train", "val"} <= set(map(_split_key, folders)):
+            self.notes.append(_NO_VALIDATION)
 
     def _configuration(self, folders: list[str], names: list[str], is_yolo: bool) -> bytes:
         content: dict[str, Any] = {}
         for folder in folders:
-            split = posixpath.basename(folder).lower()
-            key = next((key for key in SPLIT_KEYS if split.startswith(key)), "val")
-            content.setdefault(key, []).append(folder)
+            content.setdefault(_split_key(folder), []).append(folder)
         # Ultralytics needs both of these.
         content.setdefault("val", content.setdefault("train", folders))
         content = {key: paths if paths[1:] else paths[0] for key, paths in content.items() if paths}
@@ -68,11 +70,15 @@ class YoloFiles(Format):
         return yaml.safe_dump(content, allow_unicode=True, sort_keys=False).encode()
 
 
-def _with_class(box: Row, names: list[str], numbers: dict[str, int]) -> bytes:
-    """Return the source's own line, with another class only if the box has one now."""
+def _split_key(folder: str) -> str:
+    split = posixpath.basename(folder).lower()
+    return next((key for key in SPLIT_KEYS if split.startswith(key)), "val")
+
+
+def _with_class(box: Row, numbers: dict[str, int]) -> bytes:
+    """Return the source's own line, with another class only if a reviewer has given it one."""
     number, *rest = box["original"].split()
-    is_same = number.isdecimal() and names[int(number) : int(number) + 1] == [box["label"]]
-    if box["label"] is not None and not is_same:
+    if box["label"] != box["source_label"]:
         number = str(numbers[box["label"]])
     return f"{' '.join([number, *rest])}\n".encode()
 

@@ -81,6 +81,9 @@ def choose(
     notes = [f"Left out: {', '.join(told)}."] if told else []
     if any("flagged" in text for text in told):
         notes[0] += " To include what is flagged, keep it in review, or pass --keep-flagged."
+    bare = "SELECT count(*) FROM images ANTI JOIN boxes USING (path)"
+    if boxes and (backgrounds := db.value(bare, images=images, boxes=all_boxes)):
+        notes.append(f"Exported with no box, as backgrounds: {count(backgrounds, 'image')}.")
     if not db.count(images):
         raise InputError(" ".join(["No image is left to export.", *notes]))
     return images, db.table("FROM boxes WHERE NOT is_doubted", boxes=on_images), notes

@@ -24,6 +24,7 @@ from lvad_ops.images.decode import decode
 from lvad_ops.images.opening import suffix_of
 from lvad_ops.phrases import count
 from lvad_ops.progress import Progress
+from lvad_ops.scans.records import IN_READING_ORDER
 from lvad_ops.sources.archives.base import Address
 from lvad_ops.sources.reading import Fetched, SourceReader
 from lvad_ops.storage.folder import Folder, printable, shown
@@ -36,7 +37,6 @@ _LOADED_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")
 _FULL_SIZE = 2**20
 _NAMES = pa.schema({"path": "string", "name": "string", "is_converted": "bool"})
 _FAILURES = pa.schema({"path": "string", "failure": "string"})
-_IN_READING_ORDER = "SELECT *, paths: [coalesce(raw_path, encode(path))] FROM images ORDER BY paths"
 
 
 def export_data_set(
@@ -73,6 +73,8 @@ def export_data_set(
         names=db.from_rows(_NAMES, _name_images(db, images, writer, reader)),
     )
     planned = {row["name"] for row in db.rows("SELECT name FROM named", named=named)}
+    if destination.has_earlier_export:
+        _require_all_readable(db, named, reader)
     destination.clear_for(planned | {path for path, _ in writer.label_files(named)})
 
     failures = db.from_rows(_FAILURES, _write_images(db, named, reader, destination, link))
@@ -114,12 +116,27 @@ def _refuse_overlap(db: Workspace, stored: StoredAudit, audit: Decided, folder: 
         )
 
 
+def _require_all_readable(db: Workspace, images: Relation, reader: SourceReader) -> None:
+    """The export that is about to be deleted may hold the only copy of an image."""
+    progress = Progress("Checking the source", db.count(images))
+    work = db.rows(IN_READING_ORDER, files=images)
+    for image, fault in reader.map(
+        lambda row, data: (row, not isinstance(data, bytes) and data), work
+    ):
+        progress.advance()
+        if fault:
+            raise InputError(
+                f"{image['path']} can no longer be read as audited ({fault}), so the earlier "
+                "export is left as it is. Audit again, or export to an empty folder."
+            )
+
+
 def _name_images(
     db: Workspace, images: Relation, writer: Format, reader: SourceReader
 ) -> Iterator[Row]:
     """No two images of a folder share a stem, as YOLO finds an image's labels by it."""
     stems = UniqueNames()
-    for image in db.rows(_IN_READING_ORDER, images=images):
+    for image in db.rows(IN_READING_ORDER, files=images):
         where = os.fsdecode(image["paths"][0])
         own_name = posixpath.basename(image["path"] if Address.parse(where) else printable(where))
         stem, suffix = posixpath.splitext(own_name)
@@ -157,7 +174,7 @@ def _write_images(
         return None
 
     progress = Progress("Exporting images", db.count(images))
-    for failure in reader.map(write, db.rows(_IN_READING_ORDER, images=images)):
+    for failure in reader.map(write, db.rows(IN_READING_ORDER, files=images)):
         progress.advance()
         if failure:
             yield failure

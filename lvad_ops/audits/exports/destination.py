@@ -57,6 +57,10 @@ class Destination:
                 f"{folder} holds an export. To replace it, pass --overwrite or overwrite=True."
             )
 
+    @property
+    def has_earlier_export(self) -> bool:
+        return bool(self._earlier)
+
     def clear_for(self, paths: Collection[str]) -> None:
         """Delete the earlier export, and record `paths` as this one's.
 

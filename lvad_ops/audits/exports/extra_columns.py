@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -43,10 +44,11 @@ class ExtraColumns:
         types: dict[str, set[type]] = defaultdict(set)
         for row in db.rows("SELECT extra FROM extras", extras=extras):
             for key, value in json.loads(row["extra"]).items():
+                # A clean manifest that is audited again brings this column of the product's own.
+                if key == "content_id" and re.fullmatch("[0-9a-f]{64}", str(value)):
+                    continue
                 is_huge = isinstance(value, int) and abs(value) > _LARGEST_NUMBER
                 types[key].add(str if is_huge else type(value))
-        # A clean manifest that is audited again brings this column of the product's own.
-        types.pop("content_id", None)
         used, by_key = {"extra", *map(plain_name, taken)}, {}
         for key, found in types.items():
             name = key

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from lvad_ops.audits.stored import StoredAudit
+from lvad_ops.sources.spellings import tidied
 from lvad_ops.storage.tables import Relation, Row, Workspace
 
 # A file's path in the export, and its content, which is made only when it is iterated.
@@ -43,17 +44,29 @@ class Format(ABC):
         header: dict[str, Any] = json.loads(self.stored.store.read(self.stored.scan.header))
         return header
 
+    @cached_property
+    def categories(self) -> list[dict[str, Any]]:
+        """The categories of all the source's COCO files, in the order of their ids."""
+        listed = (c for fields in self.header.values() for c in fields.get("categories", []))
+        return sorted(listed, key=lambda category: (len(str(category["id"])), str(category["id"])))
+
+    @cached_property
     def class_names(self) -> list[str]:
-        """Return the source's classes in the order of their ids, and then reviewers' own."""
+        """The source's classes in the order of their ids, and then reviewers' own."""
         if self.stored.scan.layout == "coco":
-            listed = [c for fields in self.header.values() for c in fields.get("categories", [])]
-            listed.sort(key=lambda category: (len(str(category["id"])), str(category["id"])))
-            names = list(dict.fromkeys(str(category["name"]) for category in listed))
+            names = list(dict.fromkeys(str(category["name"]) for category in self.categories))
         else:
             numbered = self.header["names"] or {n: n for n in self._labels("source_label")}
             count = max(map(int, numbered), default=-1) + 1
             names = [numbered.get(str(number), str(number)) for number in range(count)]
-        return names + [label for label in self._labels("label") if label not in names]
+        known = {*names, *map(tidied, names)}
+        return names + [label for label in self._labels("label") if label not in known]
+
+    @cached_property
+    def class_numbers(self) -> dict[str, int]:
+        """The place of each label in `class_names`, whose spelling the scan may have tidied."""
+        numbered = list(enumerate(self.class_names))[::-1]
+        return {tidied(name): n for n, name in numbered} | {name: n for n, name in numbered}
 
     def _labels(self, column: str) -> list[str]:
         rows = self.db.rows(

@@ -56,6 +56,13 @@ def decide(
         matched = _match_paths(db, audit.results, boxes, choice.paths, source)
         chosen = _choose(db, audit, choice, action, matched)
         targets = _targets(db, audit, chosen, action)
+        if boxes and action == "relabel" and targets:
+            if choice.issue is None:
+                raise InputError(
+                    f"Here it is boxes that have labels. Name one, as in '{targets[0].path}#1', or "
+                    "pass --boxes for all those of an image."
+                )
+            targets = []
         if boxes:
             targets += _box_targets(db, audit, boxes, choice, matched)
         if not targets:

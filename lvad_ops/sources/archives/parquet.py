@@ -20,6 +20,7 @@ from lvad_ops.phrases import listed
 from lvad_ops.settings import SourceSettings
 from lvad_ops.sources import columns
 from lvad_ops.sources.archives.base import Address, Archive, DamagedArchive, Member, member_path
+from lvad_ops.sources.parquet_columns import descriptive_columns, holds_bytes
 from lvad_ops.storage.folder import Folder
 
 # Of several columns of images, these names mean the main one.
@@ -54,7 +55,7 @@ class ParquetShard(Archive):
         if not found:
             return
         image = self._choose_image_column(found, settings)
-        described = _Describer(self._file.schema_arrow, found, settings, self.name)
+        described = _Describer(self._file, settings, self.name)
         expanded, damage = 0, None
         for group in range(metadata.num_row_groups):
             number = self._starts[group]
@@ -100,7 +101,7 @@ class ParquetShard(Archive):
 
     def image_columns(self) -> list[str]:
         """Return the names of the columns that hold images, as bytes or as {bytes, path}."""
-        candidates = [field.name for field in self._file.schema_arrow if _holds_bytes(field.type)]
+        candidates = [field.name for field in self._file.schema_arrow if holds_bytes(field.type)]
         if not candidates:
             return []
         groups = range(self._file.num_row_groups)
@@ -161,14 +162,9 @@ class ParquetShard(Archive):
 class _Describer:
     """Takes a row's label, split and other columns from the columns that are not images."""
 
-    def __init__(
-        self, schema: pa.Schema, images: list[str], settings: SourceSettings, where: str
-    ) -> None:
-        self._where = where
-        self.columns = [
-            f.name for f in schema if f.name not in images and "binary" not in str(f.type)
-        ]
-        self._class_names = _class_names(schema)
+    def __init__(self, file: pq.ParquetFile, settings: SourceSettings, where: str) -> None:
+        self._where, self.columns = where, descriptive_columns(file)
+        self._class_names = _class_names(file.schema_arrow)
         columns.require_named_columns(self.columns, settings, where, ["label", "split"])
         self._roles = {
             role: self.columns[places[0]]
@@ -211,12 +207,6 @@ def _class_names(schema: pa.Schema) -> dict[str, list[str]]:
             if column in schema.names and "names" in feature and feature["_type"] == "ClassLabel"
         }
     return {}
-
-
-def _holds_bytes(kind: pa.DataType) -> bool:
-    if pa.types.is_struct(kind):
-        return "bytes" in kind.names
-    return str(kind) in ("binary", "large_binary", "binary_view")
 
 
 def _unpack(value: Any) -> tuple[bytes, str | None]:

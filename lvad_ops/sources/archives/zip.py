@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import stat
 import struct
 import zipfile
 import zlib
@@ -28,7 +29,9 @@ class ZipArchive(Archive):
         except (FileNotFoundError, PermissionError):
             raise
         except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError) as error:
-            raise DamagedArchive(f"in the directory at its end: {error}") from error
+            raise DamagedArchive(
+                f"in the directory at its end, so it may be cut short: {error}"
+            ) from error
         self.require_within_limit(sum(info.file_size for info in directory))
 
         def read_range(start: int, length: int) -> bytes:
@@ -44,7 +47,9 @@ class ZipArchive(Archive):
             return data
 
         for info in sorted(directory, key=lambda info: info.header_offset):
-            if not info.filename.endswith(("/", "\\")):
+            if stat.S_ISLNK(info.external_attr >> 16):
+                yield Member(member_path(info.filename), None)
+            elif not info.filename.endswith(("/", "\\")):
                 address = Address(self.path, max(0, info.header_offset), info.file_size)
                 yield Member(member_path(info.filename), address, partial(read, info, address))
 

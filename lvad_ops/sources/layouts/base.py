@@ -8,17 +8,21 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from lvad_ops.settings import SourceSettings
-from lvad_ops.sources.folder_names import Place, assign, split_in
+from lvad_ops.sources.folder_names import Place, assign, note_hidden_levels, split_in
 
 
 class Contents(Protocol):
     """The files of a source, with those inside its archives. Patterns are regular expressions."""
 
+    @property
+    def is_one_archive(self) -> bool:
+        """Whether the source is itself an archive."""
+
     def image_folders(self) -> list[str]:
         """Return the folders that hold images. The source's own is the empty text."""
 
     def images_named(self, names: Collection[str]) -> Iterator[str]:
-        """Yield the paths of the images whose file name, in Unicode form NFC, is among `names`."""
+        """Yield the images, excluded ones too, whose file name in Unicode NFC is in `names`."""
 
     def other_files(self, pattern: str, beside_images: bool | None = None) -> Iterator[str]:
         """Yield the paths that match `pattern`, of files that are no images.
@@ -77,9 +81,9 @@ class Entry:
 
 
 class Layout:
-    """The reader of one way to arrange a data set. This base class takes labels from folders."""
+    """The reader of one way to arrange a data set. By default, it has no label files."""
 
-    name: ClassVar[str] = "folders"
+    name: ClassVar[str]
     # What `find` looks for, worded to follow "it has no".
     needs: ClassVar[str] = ""
     names_stems: ClassVar[bool] = False
@@ -89,7 +93,7 @@ class Layout:
         self.contents, self.settings = contents, settings
         # The files about the whole data set that were used.
         self.label_files: list[str] = []
-        # Sentences for the summary. `entries` may add to them.
+        # Sentences for the summary. `entries` and `places` may add to them.
         self.notes: list[str] = []
         # What an export needs beside the entries, as JSON can hold it. `entries` may fill it.
         self.header: dict[str, Any] = {}
@@ -103,9 +107,22 @@ class Layout:
         """Yield what the label files say of each image. A malformed file raises `InputError`."""
         return iter(())
 
-    def places(self, folders: Collection[str], are_packed: bool) -> dict[str, Place]:
-        """Give each folder the split and label that its images have where no entry gives one."""
-        return assign(folders, are_packed)
+    def places(self, folders: Collection[str], has_labels: bool) -> dict[str, Place]:
+        """Give each folder the split and label that its images have where no entry gives one.
+
+        `has_labels` says that entries or rows label some images, so that folders are no classes.
+        """
+        if has_labels:
+            return {folder: Place(split_in(folder, self.has_boxes), None) for folder in folders}
+        places = assign(folders, self.contents.is_one_archive)
+        self.notes += note_hidden_levels(places)
+        return places
+
+
+class Folders(Layout):
+    """Folder names are splits and classes."""
+
+    name = "folders"
 
 
 class Flat(Layout):
@@ -113,8 +130,8 @@ class Flat(Layout):
 
     name = "flat"
 
-    def places(self, folders: Collection[str], are_packed: bool) -> dict[str, Place]:
-        return {folder: Place(split_in(folder), None) for folder in folders}
+    def places(self, folders: Collection[str], has_labels: bool) -> dict[str, Place]:
+        return super().places(folders, has_labels=True)
 
 
 class Manifest(Layout):
@@ -122,7 +139,7 @@ class Manifest(Layout):
 
     name = "manifest"
 
-    def places(self, folders: Collection[str], are_packed: bool) -> dict[str, Place]:
+    def places(self, folders: Collection[str], has_labels: bool) -> dict[str, Place]:
         return dict.fromkeys(folders, Place(None, None))
 
 

@@ -16,9 +16,10 @@ import msgspec
 from lvad_ops.errors import InputError
 from lvad_ops.phrases import count
 from lvad_ops.settings import SourceSettings
+from lvad_ops.sources.columns import label_text
 from lvad_ops.sources.folder_names import split_in, split_in_file_name
 from lvad_ops.sources.layouts.base import Box, Contents, Entry, Flat
-from lvad_ops.sources.layouts.locating import Resolver, find_images
+from lvad_ops.sources.layouts.locating import Resolver, find_images, is_same_split
 
 T = TypeVar("T")
 Id = int | float | str
@@ -27,7 +28,11 @@ Id = int | float | str
 COCO_FILE = r"(?i)(\.coco|(^|/)instances[^/]*)\.json$"
 # Of more JSON files than this, only those with a likely name are opened.
 _MOST_OPENED = 32
-LIKELY_FILE = r"(?i)(^|/)[^/]*(coco|instances|annotation|label|train|val|test|result)[^/]*\.json$"
+LIKELY_FILE = (
+    r"(?i)(^|/)[^/]*(coco|instances|annotation|label|train|val|test|result|data)[^/]*\.json$"
+)
+# Python's own `json` writes and reads these, although JSON has no such values.
+_NOT_A_NUMBER = re.compile(rb"([\[,:]\s*)(?:NaN|-?Infinity)(?=\s*[,\]}])")
 
 
 class _Image(msgspec.Struct):
@@ -73,17 +78,28 @@ class Coco(Flat):
 
     @classmethod
     def find(cls, contents: Contents, settings: SourceSettings, only: str | None) -> Self | None:
-        layout = cls(contents, settings)
+        layout, is_coco = cls(contents, settings), bool(only) or settings.layout == cls.name
+        listed: dict[str, set[str]] = {}
         for path in _candidates(contents, only):
-            data = layout._read(path)
-            if not (only or re.search(COCO_FILE, path) or _looks_like_coco(data)):
+            is_certain = bool(only or re.search(COCO_FILE, path))
+            try:
+                data = layout._read(path)
+            except InputError:
+                if is_certain:
+                    raise
+                continue
+            # This holds for a file that is cut short too, which must not pass for another kind.
+            has_images = b'"images"' in data and b'"file_name"' in data
+            has_boxes = has_images and b'"bbox"' in data
+            has_nothing = has_images and b'"annotations"' in data and b'"image_id"' not in data
+            if not (is_certain or has_boxes or has_nothing):
                 continue
             names = [image.file_name for image in layout._decode(path, data, _Index).images]
-            found = find_images(contents, path, names, _split_of(path), settings.image_folder)
-            if found:
-                layout._resolvers[path] = found
-                layout.label_files.append(path)
-        return layout if layout.label_files else None
+            if found := find_images(contents, path, names, _split_of(path), settings.image_folder):
+                layout._resolvers[path], listed[path] = found, set(map(found, names))
+                is_coco |= is_certain or has_boxes
+        layout.label_files = [path for path in listed if not _has_anothers_images(path, listed)]
+        return layout if layout.label_files and is_coco else None
 
     def entries(self) -> Iterator[Entry]:
         for path in self.label_files:
@@ -134,7 +150,10 @@ class Coco(Flat):
             )
 
     def _read(self, path: str) -> bytes:
-        return self.contents.read(path).removeprefix(codecs.BOM_UTF8)
+        data = self.contents.read(path).removeprefix(codecs.BOM_UTF8)
+        return (
+            _NOT_A_NUMBER.sub(rb"\1null", data) if b"NaN" in data or b"Infinity" in data else data
+        )
 
     def _decode(self, path: str, data: bytes, kind: type[T]) -> T:
         where = self.contents.locate(path)
@@ -174,10 +193,14 @@ def _candidates(contents: Contents, only: str | None) -> list[str]:
     return [path for path in paths if path in instances or posixpath.dirname(path) not in homes]
 
 
-def _looks_like_coco(data: bytes) -> bool:
-    """This holds for a file that is cut short too, but not for one of captions."""
-    has_images = b'"images"' in data and b'"file_name"' in data
-    return has_images and (b'"bbox"' in data or b'"caption"' not in data)
+def _has_anothers_images(path: str, listed: dict[str, set[str]]) -> bool:
+    """If a split's images are missing, its names may fit those in another split's folder."""
+    own, split = listed[path], split_in(posixpath.dirname(min(listed[path])))
+    return not is_same_split(split, _split_of(path)) and any(
+        is_same_split(split, _split_of(other))
+        and 2 * len(own & theirs) > min(len(own), len(theirs))
+        for other, theirs in listed.items()
+    )
 
 
 def _split_of(path: str) -> str | None:
@@ -187,7 +210,7 @@ def _split_of(path: str) -> str | None:
 
 def _key(value: Any) -> str:
     """Tools write one id as 7, 7.0 or "7"."""
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    return "" if isinstance(value, list | dict) else label_text(value) or ""
 
 
 def _box(annotation: _Annotation, original: str, labels: dict[str, str], place: str) -> Box:
@@ -203,6 +226,9 @@ def _box(annotation: _Annotation, original: str, labels: dict[str, str], place: 
         x = y = width = height = math.nan
     if not math.isfinite(x + y + width + height):
         return box._replace(fault=f"{place}: its bbox is not four numbers.")
-    unknown = f"{place}: no category has its category_id, {annotation.category_id!r}."
-    fault = unknown if box.label is None else None
+    fault = None
+    if box.label is None:
+        fault = f"{place}: no category has its category_id, {annotation.category_id!r}."
+    elif max(x, y) < 1 and 0 < min(width, height) <= max(width, height) <= 1:
+        fault = f"{place}: its bbox seems to be in shares of the image, but COCO's are in pixels."
     return box._replace(x=x, y=y, width=width, height=height, fault=fault)

@@ -48,11 +48,13 @@ def find_images(
     def rank(candidate: tuple[str, int]) -> tuple[int, ...]:
         root, dropped = candidate
         nearness = ilen(longest_common_prefix([_parts(root), _parts(home)]))
-        has_split = split is not None and (split_in(root) or "").lower()[:3] == split.lower()[:3]
+        has_split = is_same_split(split_in(root), split)
         return -dropped, nearness, has_split, root == home, votes[candidate]
 
-    likely = [candidate for candidate, count in votes.items() if 2 * count >= max(votes.values())]
-    best = [candidate for candidate in likely if rank(candidate) == max(map(rank, likely))]
+    most = max(votes.values())
+    ranks = {candidate: rank(candidate) for candidate, count in votes.items() if 2 * count >= most}
+    highest = max(ranks.values())
+    best = [candidate for candidate in ranks if ranks[candidate] == highest]
     if len(best) > 1:
         folders = sorted(posixpath.relpath(f"/{root}", f"/{home}") for root, _ in best)
         raise InputError(
@@ -67,6 +69,11 @@ def find_images(
         return posixpath.join(root, *parts[min(dropped, len(parts) - 1) :])
 
     return resolve
+
+
+def is_same_split(first: str | None, second: str | None) -> bool:
+    """Whether two names, such as val and Validation, are one split's."""
+    return bool(first and second and first.lower()[:3] == second.lower()[:3])
 
 
 def _parts(path: str) -> list[str]:

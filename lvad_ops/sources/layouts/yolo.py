@@ -7,7 +7,9 @@ import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 from typing import Any, Self
 
 import yaml
@@ -20,10 +22,14 @@ from lvad_ops.sources.folder_names import Place, split_in
 from lvad_ops.sources.layouts.base import Box, Contents, Entry, Flat, stem
 from lvad_ops.sources.layouts.locating import find_images
 
-LABEL_FILE = r"(^|/)labels/(.*/)?[^/]*\.txt$"
+LABEL_FILE = r"(^|/)[Ll]abels/(.*/)?[^/]*\.txt$"
 CONFIGURATION_FILE = r"(?i)\.ya?ml$"
+_IMAGE_FOLDERS = {"labels": "images", "Labels": "Images"}
+# Darknet and CVAT list each split's images in such a file, beside the folders of images.
+_LIST_FILE = r"(?i)(^|/)(train|val|valid|validation|test)\.txt$"
+_SAMPLE = 8
 SPLIT_KEYS = ("train", "val", "test")
-_NAMES_FILE = r"(^|/)(classes\.txt|[^/]*\.names)$"
+NAMES_FILE = r"(^|/)(classes\.txt|[^/]*\.(names|labels))$"
 
 
 class Yolo(Flat):
@@ -44,14 +50,27 @@ class Yolo(Flat):
             return None
         layout, folders = cls(contents, settings), set(contents.image_folders())
         layout._only = only
-        twins = (posixpath.dirname(_image_stem(path)) for path in contents.other_files(LABEL_FILE))
-        if any(folder in folders for folder in twins):
-            return layout
-        # A text file beside an image may as well be its caption.
-        is_named = only or settings.layout == cls.name or any(contents.other_files(_NAMES_FILE))
-        layout._pattern = r"\.txt$"
-        beside = contents.other_files(layout._pattern, beside_images=True)
-        return layout if is_named and any(beside) else None
+        is_named = bool(only) or settings.layout == cls.name
+        twins = (
+            path
+            for path in contents.other_files(LABEL_FILE)
+            if posixpath.dirname(_image_stem(path)) in folders
+        )
+        if not (sample := list(islice(twins, _SAMPLE))) and (
+            is_named or any(contents.other_files(NAMES_FILE))
+        ):
+            layout._pattern = r"\.txt$"
+            sample = list(
+                islice(contents.other_files(layout._pattern, beside_images=True), _SAMPLE)
+            )
+        return layout if sample and (is_named or layout._hold_boxes(sample)) else None
+
+    def _hold_boxes(self, paths: list[str]) -> bool:
+        """A text file for each image may as well be its caption, or its transcription."""
+        with suppress(InputError):
+            texts = [words for path in paths if (words := self.contents.read(path).split())]
+            return not texts or any(len(words) > 4 and words[0][-1:].isdigit() for words in texts)
+        return True
 
     def entries(self) -> Iterator[Entry]:
         names = self._class_names()
@@ -59,7 +78,7 @@ class Yolo(Flat):
         splits = self._listed_splits()
         has_keypoints = "kpt_shape" in self._configuration[1]
         for path, data in self.contents.texts(self._pattern):
-            if path in self.label_files or re.search(_NAMES_FILE, path):
+            if path in self.label_files or re.search(f"{_LIST_FILE}|{NAMES_FILE}", path):
                 continue
             name = _image_stem(path) if self._pattern == LABEL_FILE else stem(path)
             for split in splits.pop(name, [None]):
@@ -68,7 +87,7 @@ class Yolo(Flat):
         for name, of_image in splits.items():
             yield from (Entry(name, self._configuration[0], split=split) for split in of_image)
 
-    def places(self, folders: Collection[str], are_packed: bool) -> dict[str, Place]:
+    def places(self, folders: Collection[str], has_labels: bool) -> dict[str, Place]:
         """A folder whose name is no split has the one that the configuration lists it under."""
         named = {
             "/" + re.sub(r"^(\.*/)+", "", value.replace("\\", "/")).strip("/") + "/": key
@@ -78,7 +97,12 @@ class Yolo(Flat):
         def configured(folder: str) -> str | None:
             return next((key for value, key in named.items() if value in f"/{folder}/"), None)
 
-        return {folder: Place(split_in(folder) or configured(folder), None) for folder in folders}
+        return {
+            folder: Place(
+                split_in(folder) or configured(folder) or split_in(folder, loosely=True), None
+            )
+            for folder in folders
+        }
 
     @cached_property
     def _configuration(self) -> tuple[str, dict[str, Any]]:
@@ -109,7 +133,7 @@ class Yolo(Flat):
         """Return the name of each class by its number. It is empty if no file names them."""
         path, content = self._configuration
         names = content.get("names")
-        if names is None and (path := next(self.contents.other_files(_NAMES_FILE), "")):
+        if names is None and (path := next(self.contents.other_files(NAMES_FILE), "")):
             self.label_files.append(path)
             names = self._text(path).rstrip().splitlines()
         if names is None:
@@ -159,8 +183,9 @@ class Yolo(Flat):
 
 def _image_stem(label_file: str) -> str:
     """Ultralytics exchanges the last folder called images for one called labels."""
-    above, _, below = f"/{stem(label_file)}".rpartition("/labels/")
-    return f"{above}/images/{below}"[1:]
+    parts = stem(label_file).split("/")
+    last = max(number for number, name in enumerate(parts[:-1]) if name in _IMAGE_FOLDERS)
+    return "/".join([*parts[:last], _IMAGE_FOLDERS[parts[last]], *parts[last + 1 :]])
 
 
 def _boxes(
@@ -169,7 +194,12 @@ def _boxes(
     if data is None:
         yield Box(fault=f"{path} cannot be read, or is too large.")
         return
-    for number, line in enumerate(data.decode("utf-8-sig", "replace").splitlines(), 1):
+    try:
+        lines = data.decode("utf-8-sig").splitlines()
+    except UnicodeDecodeError:
+        yield Box(fault=f"{path} is not UTF-8 text.")
+        return
+    for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         box = Box(is_relative=True, annotation_id=str(number), original=line.strip())
@@ -177,7 +207,7 @@ def _boxes(
             index, x, y, width, height = _parse(line, has_keypoints)
         except ValueError:
             yield box._replace(
-                fault=f"{path}, line {number}: it is not a class's number and four more numbers."
+                fault=f"{path}, line {number}: it is not a class's number with a box or an outline."
             )
             continue
         label = names.get(index) if names else index
@@ -193,6 +223,9 @@ def _parse(line: str, has_keypoints: bool) -> tuple[str, float, float, float, fl
     if is_polygon(values, has_keypoints):
         xs, ys = values[::2], values[1::2]
         return str(int(index)), min(xs), min(ys), max(xs) - min(xs), max(ys) - min(ys)
+    # A fifth value is a prediction's confidence.
+    if len(values) > 5 and not has_keypoints:
+        raise ValueError(line)
     centre_x, centre_y, width, height = values[:4]
     return str(int(index)), centre_x - width / 2, centre_y - height / 2, width, height
 
