@@ -43,8 +43,8 @@ NOISE_IN_BLOCK_MEANS = 0.2
 SAME_SCENE = 0.25
 
 _KEY_SIDE = 8
-_EXACT_SEARCH_UP_TO = 20_000
-_PROBES = 4
+# A search visits every cell of its index for each batch, so its batches are larger.
+_QUERY_ROWS = 32_768
 _BATCH_ROWS = 8192
 _MEDIAN_SAMPLE = 256
 
@@ -233,7 +233,8 @@ def _candidates(
     """Each image that may have a copy, with its nearest others."""
     for batch, found, distances in _search(signatures, numbers, numbers):
         sides = np.minimum(short_sides[found], short_sides[batch, None])
-        limits = _limits(_detail(signatures[batch])[:, None], sides)
+        detail = np.concatenate([_detail(signatures[some]) for some in _batches(batch)])
+        limits = _limits(detail[:, None], sides)
         # Keys are averages, so they never differ by more than their signatures do.
         for row in np.flatnonzero(((found >= 0) & (distances < limits)).any(axis=1)):
             yield int(batch[row]), found[row, found[row] >= 0]
@@ -247,24 +248,17 @@ def _search(
     A place that holds no neighbour is -1.
     """
     # Imported here, as every process that decodes an image imports this module.
-    import faiss
+    from lvad_ops.methods.nearest import NearestIndex
 
-    index: faiss.Index = faiss.IndexFlatL2(_KEY_SIDE**2)
-    if len(numbers) > _EXACT_SEARCH_UP_TO:
-        cells = 4 * math.isqrt(len(numbers))
-        index = faiss.index_factory(_KEY_SIDE**2, f"IVF{cells},Flat")
-        index.train(_keys(signatures, numbers[:: max(1, len(numbers) // (40 * cells))]))
-        faiss.extract_index_ivf(index).nprobe = _PROBES
-    for batch in _batches(numbers):
-        index.add(_keys(signatures, batch))
-    for batch in _batches(queries):
-        squared, found = index.search(_keys(signatures, batch), NEIGHBOURS + 1)
+    index = NearestIndex(_keys(signatures, numbers))
+    for batch in _batches(queries, _QUERY_ROWS):
+        distances, found = index.search(_keys(signatures, batch), NEIGHBOURS + 1)
         others = (found >= 0) & (numbers[found] != batch[:, None])
-        yield batch, np.where(others, numbers[found], -1), np.sqrt(squared.clip(0))
+        yield batch, np.where(others, numbers[found], -1), distances
 
 
-def _batches(numbers: Numbers) -> list[Numbers]:
-    return np.array_split(numbers, -(-len(numbers) // _BATCH_ROWS) or 1)
+def _batches(numbers: Numbers, rows: int = _BATCH_ROWS) -> list[Numbers]:
+    return np.array_split(numbers, -(-len(numbers) // rows) or 1)
 
 
 def _measure(

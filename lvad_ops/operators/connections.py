@@ -28,7 +28,12 @@ def open_folder(location: Location, conn_id: str | None) -> Folder:
     try:
         # Given an unknown id, Amazon's hook would go on with the machine's own credentials.
         version = hash(Connection.get(conn_id).as_json())
-        return Folder.at(url, _file_system(url.partition("://")[0], conn_id, version), conn_id)
+        storage = _file_system(url.partition("://")[0], conn_id, version)
+        if getattr(storage, "anon", False) is True:
+            # Amazon's provider goes anonymous while credentials are missing, if only for a moment.
+            _file_system.cache_clear()
+            storage.clear_instance_cache()
+        return Folder.at(url, storage, conn_id)
     except AirflowNotFoundException:
         raise InputError(f"Cannot open {url}: Airflow has no connection {conn_id}.") from None
     except (ImportError, ValueError) as error:
@@ -60,4 +65,10 @@ def _option(name: str) -> str | None:
 @lru_cache(maxsize=32)
 def _file_system(scheme: str, conn_id: str, _version: int) -> AbstractFileSystem:
     """The API server and the triggerer ask again and again, and fsspec never frees a client."""
-    return get_fs(scheme, conn_id)
+    # Azure's provider knows its file system only by the other name.
+    storage = get_fs("abfs" if scheme == "az" else scheme, conn_id)
+    verify = Connection.get(conn_id).extra_dejson.get("verify")
+    if verify is not None and hasattr(storage, "call_s3"):
+        # Amazon's provider gives this to its hooks, but not to its file system.
+        storage.client_kwargs = {**storage.client_kwargs, "verify": verify}
+    return storage

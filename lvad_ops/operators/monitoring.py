@@ -24,6 +24,8 @@ class ImagesLink(BaseOperatorLink):
 
 def send_gauges(run: Run, values: Mapping[str, float | None]) -> None:
     """The data set is in the metric's name, as plain StatsD has no tags."""
+    # Airflow 3.2 has the function only on the class.
+    gauge = getattr(stats, "gauge", None) or stats.Stats.gauge
     for metric, value in values.items():
         if value is not None:
-            stats.gauge(f"lvad_ops.{run.pipeline}.{run.name.replace('.', '_')}.{metric}", value)
+            gauge(f"lvad_ops.{run.pipeline}.{run.name.replace('.', '_')}.{metric}", value)

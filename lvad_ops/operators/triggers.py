@@ -6,7 +6,7 @@ import asyncio
 import hashlib
 from collections.abc import AsyncIterator
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
@@ -16,6 +16,21 @@ from lvad_ops.settings import SourceSettings
 from lvad_ops.sources.layouts import may_hold_data
 from lvad_ops.sources.listing import NOT_AN_IMAGE_FILE
 from lvad_ops.sources.source import open_source
+
+
+class _ProcessState:
+    """Stands in for the state store, which Airflow 3.2 lacks. A restart repeats the last event."""
+
+    _values: ClassVar[dict[tuple[str, str], str]] = {}
+
+    def __init__(self, asset: str) -> None:
+        self._asset = asset
+
+    def get(self, key: str) -> str | None:
+        return self._values.get((self._asset, key))
+
+    def set(self, key: str, value: str) -> None:
+        self._values[self._asset, key] = value
 
 
 class FolderChangedTrigger(BaseEventTrigger):
@@ -51,14 +66,13 @@ class FolderChangedTrigger(BaseEventTrigger):
         return f"{__name__}.{type(self).__name__}", arguments
 
     async def run(self) -> AsyncIterator[TriggerEvent]:
-        state = self.asset_state_store
-        assert state is not None, "This trigger only works in an AssetWatcher."
+        state = getattr(self, "asset_state_store", None) or _ProcessState(self.asset)
         while True:
             digest = await asyncio.to_thread(self._digest)
-            if digest is not None and digest != await state.aget("digest"):
+            if digest is not None and digest != await asyncio.to_thread(state.get, "digest"):
                 # In this order, a crash repeats an event instead of losing it.
                 yield TriggerEvent({"digest": digest})
-                await state.aset("digest", digest)
+                await asyncio.to_thread(state.set, "digest", digest)
             await asyncio.sleep(self.poll_seconds)
 
     def _digest(self) -> str | None:

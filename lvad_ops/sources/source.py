@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
-from lvad_ops.errors import InputError
+from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.settings import SourceSettings
 from lvad_ops.sources import archives, listing, manifest
 from lvad_ops.sources.archives.parquet import holds_images
 from lvad_ops.sources.listing import ListedFile
 from lvad_ops.sources.lookup import Finder
 from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.walking import walk
 
 Opener = Callable[[str], Folder]
 SourceKind = Literal["folder", "manifest", "archive", "label file", "image"]
@@ -47,10 +48,10 @@ def open_source(place: Folder, settings: SourceSettings, open_folder: Opener = F
     name = posixpath.basename(place.root)
     is_manifest = name.lower().endswith(manifest.SUFFIXES)
     is_excluded = listing.exclusion(settings.exclude)
-    if not place.exists():
+    if (found := _file_or_folder(place)) is None:
         kind = "manifest" if is_manifest else "file" if archives.is_archive(name) else "folder"
         raise InputError(f"The {kind} {place} does not exist.")
-    is_file = place.retried(place.fs.info, place.root)["type"] == "file"
+    is_file = found == "file"
     if settings.layout == "manifest" and not is_file:
         raise InputError(f"{place} is a folder. With --layout manifest, give the manifest itself.")
     if not is_file:
@@ -67,6 +68,19 @@ def open_source(place: Folder, settings: SourceSettings, open_folder: Opener = F
         return _open_manifest(place, settings, open_folder)
     files = iter([listing.look_up(folder, name)])
     return Source("archive" if archives.is_archive(name) else "image", place, folder, files)
+
+
+def _file_or_folder(place: Folder) -> Literal["file", "folder"] | None:
+    try:
+        details = place.retried(place.fs.info, place.root)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except Unavailable as error:
+        # A policy on bucket/photos/* allows everything but a look at bucket/photos itself.
+        if isinstance(error.__cause__, PermissionError) and next(walk(place), None):
+            return "folder"
+        raise
+    return "file" if details["type"] == "file" else "folder"
 
 
 def _above(place: Folder) -> Folder:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import inspect
 import os
 import posixpath
 import re
@@ -12,12 +13,14 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeVar
 from urllib.parse import unquote_to_bytes
 
 import fsspec
 import tenacity
+from filelock import FileLock
 from fsspec.implementations.local import LocalFileSystem
 
 from lvad_ops.errors import InputError, Unavailable
@@ -35,6 +38,10 @@ _ATTEMPTS = 3
 # These errors describe one path. They are no fault of the storage, so they are not retried.
 _PATH_ERRORS = (FileNotFoundError, FileExistsError, NotADirectoryError, PermissionError)
 _WRITE_REFUSED = (errno.EACCES, errno.EPERM, errno.EROFS)
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS)
+_LOCK_FILE = ".lvad-ops-lock"
+# The codes with which S3 and Azure refuse to read an object in cold storage.
+_ARCHIVED = re.compile("InvalidObjectState|BlobArchived|BlobBeingRehydrated")
 
 
 def to_url(location: str | os.PathLike[str]) -> str:
@@ -191,7 +198,7 @@ class Folder:
         """
         try:
             if self.is_local:
-                with self._via_draft(path, publish=os.link) as file:
+                with self._via_draft(path, publish=_publish_if_absent) as file:
                     file.write(data)
             else:
                 self.retried(self._put_if_absent, path, data)
@@ -239,12 +246,12 @@ class Folder:
             wait=tenacity.wait_exponential(multiplier=0.25),
         )
         try:
-            return retrying(operation, *args, **kwargs)
+            return retrying(lambda: _with_builtin_errors(operation, *args, **kwargs))
         except tenacity.RetryError as gave_up:
             cause = gave_up.last_attempt.exception()
             raise Unavailable(f"Storage at {self} failed {_ATTEMPTS} times: {cause}") from cause
         except PermissionError as error:
-            if self.is_local or "InvalidObjectState" in str(error.__cause__):
+            if self.is_local or _ARCHIVED.search(str(error.__cause__)):
                 raise
             # From a bucket, unless the object is archived, this means expired or wrong credentials.
             raise Unavailable(
@@ -253,8 +260,9 @@ class Folder:
             ) from error
 
     def _cat(self, path: str, **span: int) -> bytes:
-        # Otherwise s3fs first asks for the size, which doubles the requests.
-        options = {"max_concurrency": 1} if self.is_s3 else {}
+        options = (
+            {"max_concurrency": 1} if self.is_s3 and _splits_reads(type(self.fs)._cat_file) else {}
+        )
         return bytes(self.retried(self.fs.cat_file, self.full(path), **span, **options))
 
     def _put_if_absent(self, path: str, data: bytes) -> None:
@@ -305,6 +313,40 @@ def explaining_read_only(place: str) -> Iterator[None]:
             f"Cannot write to {printable(place)}: {os.strerror(error.errno)}. Check that this "
             "user may write there, and that the disk is not mounted read-only."
         ) from error
+
+
+def _with_builtin_errors(operation: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """adlfs lets Azure's own exceptions through, where s3fs raises Python's."""
+    try:
+        return operation(*args, **kwargs)
+    except Exception as error:
+        if type(error).__module__.startswith("azure."):
+            status = getattr(error, "status_code", None)
+            if status in (401, 403) or _ARCHIVED.search(str(error)):
+                raise PermissionError(str(error).partition("\n")[0]) from error
+            if status == 404:
+                raise FileNotFoundError(*args[:1]) from error
+        raise
+
+
+@cache
+def _splits_reads(cat_file: Callable[..., Any]) -> bool:
+    """From 2026.3, s3fs first asks for an object's size, unless told not to read it in parts."""
+    return "max_concurrency" in inspect.signature(cat_file).parameters
+
+
+def _publish_if_absent(draft: Path, target: Path) -> None:
+    """Give `draft` the name `target`, or raise `FileExistsError` if that is taken."""
+    try:
+        os.link(draft, target)
+    except OSError as error:
+        if error.errno not in _NO_HARD_LINKS:
+            raise
+        # Such volumes, as Azure Files is, do have locks, and release that of a killed process.
+        with FileLock(target.with_name(_LOCK_FILE)):
+            if os.path.lexists(target):
+                raise FileExistsError(target) from None
+            draft.replace(target)
 
 
 def _may_be_transient(error: BaseException) -> bool:

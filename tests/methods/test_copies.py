@@ -5,9 +5,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from lvad_ops.images.decode import decode
-from lvad_ops.methods import copies
+from lvad_ops.methods import copies, nearest
 from lvad_ops.samples.parts import draw_part
-from tests.pictures import encoded, part, scene
+from tests.pictures import encoded, part, put, scene
 
 
 def signed(files):
@@ -87,7 +87,7 @@ def test_equal_signatures_group_under_the_first_however_many_there_are(picks):
 
 
 def test_the_index_for_large_sets_finds_the_copies_too(monkeypatch):
-    monkeypatch.setattr(copies, "_EXACT_SEARCH_UP_TO", 100)
+    monkeypatch.setattr(nearest, "EXACT_SEARCH_UP_TO", 100)
     rng = np.random.default_rng(0)
     originals = rng.integers(5, 250, (3000, copies.SIGNATURE_BYTES), np.uint8)
     resaved = originals[:200] + rng.integers(0, 2, (200, copies.SIGNATURE_BYTES), np.uint8)
@@ -108,7 +108,7 @@ def test_the_frames_of_a_stuck_camera_form_one_group(picture, count):
 
 @pytest.mark.parametrize("exact_up_to", [100, 20_000])
 def test_thousands_of_frames_form_one_group_at_a_linear_cost(monkeypatch, exact_up_to):
-    monkeypatch.setattr(copies, "_EXACT_SEARCH_UP_TO", exact_up_to)
+    monkeypatch.setattr(nearest, "EXACT_SEARCH_UP_TO", exact_up_to)
     measure, compared = copies._measure, []
     monkeypatch.setattr(copies, "_measure", lambda *a: compared.append(len(a[-1])) or measure(*a))
     rng = np.random.default_rng(0)
@@ -164,3 +164,22 @@ def test_a_slow_fade_is_no_burst():
     found = groups([*fade, *map(scene, range(30))])
 
     assert np.bincount(found).max() < 30
+
+
+def test_photos_of_one_scene_that_differ_in_one_small_place_are_not_copies(audit, source):
+    board = scene(0, (640, 480))
+
+    def with_piece(left, shade):
+        photo = board.copy()
+        photo.paste(
+            tuple(v + shade for v in board.getpixel((left, 240))), (left, 234, left + 12, 246)
+        )
+        return photo
+
+    others = {f"{n}.png": with_piece(60 * n + 20, 120) for n in range(8)}
+    photos = {"pawn.png": with_piece(300, 30), "rook.png": with_piece(300, -10)}
+    again = {"pawn-again.jpg": encoded(photos["pawn.png"], "JPEG", quality=60)}
+
+    assert audit(put(source, others | photos | again)).having("near_duplicate") == {
+        "pawn-again.jpg"
+    }
