@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from lvad_ops.backbones.backbone import Backbone
 from lvad_ops.backbones.identity import cache_key
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
@@ -33,8 +34,6 @@ def features(folder: Path, pattern: str = "*/*", **settings) -> Labelled:
         raise SystemExit(f"No images match {folder / pattern}")
     cached = CACHE / f"{folder.name}-{len(paths)}-{cache_key(FeatureSettings(**settings))}.npy"
     if not cached.exists():
-        from lvad_ops.backbones.backbone import Backbone
-
         CACHE.mkdir(exist_ok=True)
         np.save(cached, embed(Backbone(FeatureSettings(**settings)), paths))
     names = [path.relative_to(folder).parts[0] for path in paths]

@@ -6,7 +6,6 @@ import statistics
 import tempfile
 import time
 import timeit
-from functools import partial
 from pathlib import Path
 from typing import get_args
 
@@ -25,16 +24,12 @@ from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.audits.steps.extract import extract
 from lvad_ops.audits.steps.plan import plan
 from lvad_ops.audits.steps.scan import scan_for_audit
-from lvad_ops.backbones.fusion import FusedConv
-from lvad_ops.backbones.hardware import best_device, has_bfloat16
-from lvad_ops.backbones.quantization import Grid, Int8Conv
+from lvad_ops.backbones.backbone import Backbone
 from lvad_ops.methods.defaults import LVADMethod
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
 
-# ResNet-50's multiplications and additions for one image at 224 px.
-OPERATIONS = 8.2e9
 # The plain loop is timed on this many of the files, after it has loaded its model.
 PLAIN_IMAGES = 192
 # With this many, loading our model takes a small share of the time, as the plain loop omits it.
@@ -80,20 +75,6 @@ def extraction_rate(photos: Path, **overrides) -> float:
 def audit_rate(photos: Path, home: Path) -> float:
     facts, seconds, _ = command("audit", photos, "--home", home)
     return facts["images"] / seconds
-
-
-@torch.inference_mode()
-def product_rate(precision: str, side: int = 2048) -> float:
-    """Operations a second in a large matrix product, at its best."""
-    matrix = torch.randint(100, (side, side))
-    if precision == "int8":
-        # As a 1x1 convolution, because torch's own product of bytes is slower than our extraction.
-        layer = FusedConv(torch.nn.Conv2d(side, side, 1), relu=False)
-        rows = matrix.to(torch.uint8).view(1, side, 1, side).permute(0, 3, 1, 2)
-        multiply = partial(Int8Conv(layer, Grid(1.0, 0), Grid(1.0, 0)), rows)
-    else:
-        multiply = partial(torch.mm, *[matrix.to(getattr(torch, precision))] * 2)
-    return 2 * side**3 / min(timeit.repeat(multiply, number=1, repeat=20))
 
 
 def linked(paths: list[Path], folder: Path) -> Path:
@@ -145,25 +126,21 @@ def main() -> None:
         scratch = Path(temporary)
         every, third = linked(paths, scratch / "every"), linked(paths[::3], scratch / "third")
         large = large_photos(paths, scratch / "large", LARGE_PHOTOS)
+        # A machine converts each model once, as it downloads it once.
+        for settings in ({}, {"preset": "fast"}, {"precision": "float32"}):
+            Backbone(AuditSettings(**settings))
         # The batch size that suits the plain loop best.
         plain, size = max((plain_rate(third, size), size) for size in (8, 32))
         tables.header("What", "Plain loop, images/s", "lvad-ops, images/s", "Ratio")
         compare("A cold audit of 6,000 photos", audit_rate(every, scratch / "home"), plain)
-        int8 = extraction_rate(every, precision="int8")
-        rates = {"int8": compare("Extraction of those, in int8", int8, plain)}
+        default = compare("Extraction of those", extraction_rate(every), plain)
         fast = compare("The preset `fast`", extraction_rate(every, preset="fast"), plain)
-        for precision in ("bfloat16", "float32") if has_bfloat16(best_device()) else ("float32",):
-            rate = extraction_rate(third, precision=precision)
-            rates[precision] = compare(f"Of 2,000, in {precision}", rate, plain)
+        compare("Of 2,000, in float32", extraction_rate(third, precision="float32"), plain)
         what = f"{LARGE_PHOTOS:,} JPEGs of 12 megapixels"
         compare(what, extraction_rate(large), plain_rate(large, size))
 
-    tables.header("Precision", "Matrix product, G operations/s", "Extraction's share")
-    for precision, rate in rates.items():
-        peak = product_rate(precision)
-        tables.row(precision, f"{peak / 1e9:,.0f}", f"{rate * OPERATIONS / peak:.0%}")
     print(f"\nThe plain loop's batches are of {size}.")
-    print(f"`fast` is {fast / int8:.2f}x the default.")
+    print(f"`fast` is {fast / default:.2f}x the default.")
     for method, share in lvad_shares_of_kmeans().items():
         print(f"LVAD's method {method} takes {share:.2f} of the time of KMeans(300).")
 

@@ -13,6 +13,7 @@ LayoutName = Literal[
     "auto", "folders", "flat", "archives", "manifest", "imagefolder", "parquet", "webdataset",
     "coco", "yolo",
 ]  # fmt: skip
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 
 PRESETS = {
     "fast": {"backbone": "resnet18.tv_in1k", "image_size": 128},
@@ -62,6 +63,7 @@ class FeatureSettings(Settings):
     image_size: int | None = Field(None, ge=32, le=1024)
     """The side that whole frames are resized to. By default, the one the weights were made for."""
     precision: Literal[Precision, "auto"] = "auto"
+    device: Device = "auto"
     shard_size: int = Field(5000, ge=1)
     """Images for one extraction task. Each task pays several seconds to load the backbone."""
 

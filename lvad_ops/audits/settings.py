@@ -109,7 +109,9 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
     image_size : int, optional
         The side that images are resized to. By default, the one that the weights were made for.
     precision : {"auto", "float32", "bfloat16", "int8"}, default "auto"
-        "auto" is the fastest that the machine has and that agrees with float32.
+        On a processor, "auto" is int8 for the default and the presets' backbones, and else float32.
+    device : str, default "auto"
+        "cpu", "cuda" or such as "cuda:1". "auto" is the first GPU if there is one.
     bit_depth : int, optional
         The bits in use in high-bit-depth images. By default, it is found from the data.
     method : {"neighbourhood", "paper"}, default "neighbourhood"

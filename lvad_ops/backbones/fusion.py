@@ -1,4 +1,4 @@
-"""Rewrites a convolutional network so that it makes fewer passes over memory."""
+"""Rewrites a detector's convolutional network so that it makes fewer passes over memory."""
 
 from __future__ import annotations
 
@@ -46,10 +46,10 @@ class FusedConv(nn.Module):
 def fuse(model: nn.Module, device: torch.device, dtype: torch.dtype) -> nn.Module:
     """Return `model` ready for inference on `device`. The original must not be used afterwards."""
     if any(type(module) is nn.BatchNorm2d for module in model.modules()):
-        model = trace_and_fold(model)
+        model = _trace_and_fold(model)
     model = model.to(device, dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
     if isinstance(model, fx.GraphModule) and has_onednn(device) and _onednn_takes(dtype):
-        merge_into_convolutions(model)
+        _merge_into_convolutions(model)
     return model
 
 
@@ -57,7 +57,7 @@ def _onednn_takes(dtype: torch.dtype) -> bool:
     return dtype is torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
 
 
-def trace_and_fold(model: nn.Module) -> nn.Module:
+def _trace_and_fold(model: nn.Module) -> nn.Module:
     """Drop identity layers and fold each batch norm into the convolution before it."""
     try:
         traced = fx.symbolic_trace(model)
@@ -78,30 +78,22 @@ def trace_and_fold(model: nn.Module) -> nn.Module:
     return traced
 
 
-def merge_into_convolutions(traced: fx.GraphModule) -> dict[fx.Node, str]:
-    """Merge each convolution with the residual sum and the ReLU that follow it, in place.
-
-    Returns, for each convolution, the name of the original node whose output it now produces.
-    """
-    outputs = {}
+def _merge_into_convolutions(traced: fx.GraphModule) -> None:
+    """Merge each convolution with the residual sum and the ReLU that follow it, in place."""
     for node in _convolutions(traced):
         conv = cast(nn.Conv2d, _module(traced, node))
         if isinstance(conv.padding, str) or conv.padding_mode != "zeros":
             continue
-        outputs[node] = node.name
         if (total := _only_user(node)) and (residual := _spent_residual(node, total)):
             node.args = (*node.args, residual)
-            outputs[node] = total.name
             total.replace_all_uses_with(node)
             traced.graph.erase_node(total)
         activation = _only_user(node)
         relu = activation is not None and _calls(traced, activation, nn.ReLU)
         if activation is not None and relu:
-            outputs[node] = activation.name
             _bypass(traced, activation)
         traced.set_submodule(str(node.target), FusedConv(conv, relu=relu))
     traced.recompile()
-    return outputs
 
 
 def _spent_residual(conv: fx.Node, total: fx.Node) -> fx.Node | None:

@@ -7,10 +7,26 @@ from contextlib import contextmanager
 
 import torch
 
+from lvad_ops.backbones.devices import explaining_gpu_faults, resolve_device
+
+_chosen = "auto"
+
+
+@contextmanager
+def computing_on(device: str) -> Iterator[None]:
+    """Make `device`, a setting's value, the one that detectors use, and explain its faults."""
+    global _chosen
+    before, _chosen = _chosen, resolve_device(device)
+    try:
+        with explaining_gpu_faults():
+            yield
+    finally:
+        _chosen = before
+
 
 def best_device() -> torch.device:
-    """A CUDA GPU if there is one, and otherwise the CPU."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The device that `computing_on` chose, and otherwise a CUDA GPU if there is one."""
+    return torch.device(resolve_device(_chosen) if _chosen == "auto" else _chosen)
 
 
 def has_bfloat16(device: torch.device) -> bool:
@@ -21,7 +37,11 @@ def has_bfloat16(device: torch.device) -> bool:
 
 
 def has_onednn(device: torch.device) -> bool:
-    """Whether fused and int8 convolutions run. Arm builds pack weights for another library."""
+    """Whether fused convolutions run. Arm builds pack weights for another library."""
+    # These operators are internal, and a later torch may not have them.
+    needed = ("_reorder_convolution_weight", "_convolution_pointwise_", "_is_mkldnn_bf16_supported")
+    if not all(hasattr(torch.ops.mkldnn, name) for name in needed):
+        return False
     on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
     return device.type == "cpu" and on_x86 and bool(torch.backends.mkldnn.is_available())
 

@@ -1,15 +1,15 @@
-"""Input normalisation and batching, shared by every model that runs on images."""
+"""Input normalisation and batching, shared by the models that run in torch."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import timm
 import torch
 from more_itertools import chunked
 from torch import Tensor, nn
 
-from lvad_ops.backbones import resnet
 from lvad_ops.backbones.hardware import best_device, torch_threads
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
@@ -23,11 +23,6 @@ BATCH_SIZE = 8
 
 def preprocessing(backbone: nn.Module) -> dict[str, Any]:
     """The `input_size`, `interpolation`, `mean` and `std` that a backbone's weights expect."""
-    if isinstance(backbone, resnet.ResNet):
-        return resnet.PREPROCESSING
-    # Importing timm takes seconds, and the default backbones do without it.
-    import timm
-
     return dict(timm.data.resolve_model_data_config(backbone))
 
 
@@ -43,9 +38,11 @@ class Input(nn.Module):
         for name in ("mean", "std"):
             self.register_buffer(name, 255 * torch.tensor(config[name]).view(-1, 1, 1))
 
-    def forward(self, frames: Pixels) -> Tensor:
-        pixels = torch.tensor(frames, device=self.mean.device).permute(0, 3, 1, 2)
-        return (pixels - self.mean).div_(self.std)
+    def forward(self, frames: Pixels | Tensor) -> Tensor:
+        pixels = (
+            frames if isinstance(frames, Tensor) else torch.tensor(frames, device=self.mean.device)
+        )
+        return (pixels.permute(0, 3, 1, 2).float() - self.mean).div_(self.std)
 
 
 def in_batches(

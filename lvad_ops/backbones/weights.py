@@ -6,9 +6,9 @@ from pathlib import Path
 
 import timm
 import torch
+from huggingface_hub import try_to_load_from_cache
 from torch import nn
 
-from lvad_ops.backbones.hub import cached_weights
 from lvad_ops.errors import InputError, Unavailable
 
 _USE_A_FILE = "give a local file with --weights FILE, or `weights=` in the settings"
@@ -52,9 +52,16 @@ def _cached_source(name: str) -> dict[str, object] | None:
     config = timm.models.get_pretrained_cfg(name)
     if config is None or not config.hf_hub_id or config.hf_hub_filename:
         return None
-    file = cached_weights(config.hf_hub_id)
+    file = _cached_weights(config.hf_hub_id)
     # `custom_load` describes the format of the authors' original file, not of the hub's copy.
     return {"file": file, "custom_load": False} if file else None
+
+
+def _cached_weights(model_id: str) -> str | None:
+    """The path of the safetensors file of `owner/model[@revision]`, if it has been downloaded."""
+    repository, _, revision = model_id.partition("@")
+    file = try_to_load_from_cache(repository, "model.safetensors", revision=revision or None)
+    return file if isinstance(file, str) else None
 
 
 def _from_file(name: str, weights: Path) -> nn.Module:

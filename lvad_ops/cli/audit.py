@@ -58,6 +58,7 @@ def audit(
     ] = _DEFAULTS.precision,
     method: Annotated[str, typer.Option(help="neighbourhood or paper.")] = _DEFAULTS.method,
     bit_depth: options.BitDepthOption = None,
+    device: options.DeviceOption = None,
     layout: options.LayoutOption = None,
     exclude: options.ExcludeOption = None,
     path_column: options.PathColumnOption = None,

@@ -17,6 +17,7 @@ def inspect(
     name: options.ModelNameOption = None,
     max_flagged_share: options.MaxFlaggedOption = None,
     max_unreadable_share: options.MaxUnreadableOption = None,
+    device: options.DeviceOption = None,
     layout: options.LayoutOption = None,
     exclude: options.ExcludeOption = None,
     path_column: options.PathColumnOption = None,

@@ -41,6 +41,9 @@ WeightsOption = Annotated[
     Path | None,
     typer.Option(resolve_path=True, help="A local weights file for the backbone."),
 ]
+DeviceOption = Annotated[
+    str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
+]
 BitDepthOption = Annotated[
     int | None,
     typer.Option(help="Bits in use in 16-bit files.", show_default="from the data"),

@@ -53,6 +53,7 @@ def train(
     backbone: Annotated[str, typer.Option(help="A convolutional timm model.")] = _DEFAULTS.backbone,
     weights: options.WeightsOption = None,
     seed: Annotated[int, typer.Option(help="Seeds pseudo-defects and training.")] = _DEFAULTS.seed,
+    device: options.DeviceOption = None,
     layout: options.LayoutOption = None,
     exclude: options.ExcludeOption = None,
     path_column: options.PathColumnOption = None,
@@ -66,10 +67,11 @@ def train(
 ) -> None:
     """Audit photos of good parts, train a defect detector, and put it live if it passes."""
     settings = options.settings_among(locals(), RetrainSettings)
-    reading = options.settings_among(locals(), SourceSettings)
+    for_audit = options.settings_among(locals(), SourceSettings)
     with terminal.usage_checked():
-        SourceSettings.model_validate(reading)
+        SourceSettings.model_validate(for_audit)
         options.check_names(name, good, validation)
+        for_audit |= {"device": device} if device else {}
         chosen = RetrainSettings.model_validate(settings)
     with terminal.working(as_json):
         result = lvad_ops.train(
@@ -77,7 +79,7 @@ def train(
             validation=validation,
             name=name,
             settings=chosen,
-            audit_settings=reading,
+            audit_settings=for_audit,
             home=home,
         )
     terminal.conclude(result, as_json, "The gate" if result.audit.accepted else "The audit's gate")

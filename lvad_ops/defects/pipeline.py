@@ -50,7 +50,7 @@ def run_inspection(
 ) -> InspectionResult:
     with run_in_process(store, name, "inspect") as origin:
         scanned = scan(store, store.start_run(name, "inspect", origin), Folder.at(source), settings)
-        inspection = inspect(store, scanned, Folder.at(scanned.source))
+        inspection = inspect(store, scanned, Folder.at(scanned.source), settings.device)
         return InspectionResult(store, gate(store, report(store, inspection, settings), settings))
 
 
@@ -58,8 +58,10 @@ def audit_settings_for(settings: RetrainSettings) -> AuditSettings:
     """The settings of the audit before a training, where the user has given none."""
     # Whoever gives a weights file may have no network to fetch the audit's own backbone.
     if settings.weights:
-        return AuditSettings(backbone=settings.backbone, weights=settings.weights)
-    return AuditSettings()
+        return AuditSettings(
+            backbone=settings.backbone, weights=settings.weights, device=settings.device
+        )
+    return AuditSettings(device=settings.device)
 
 
 def train_on_files(good: Iterable[Location], settings: RetrainSettings) -> bytes:

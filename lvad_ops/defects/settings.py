@@ -8,7 +8,7 @@ from typing import Literal
 from pydantic import Field
 
 from lvad_ops.methods import defaults
-from lvad_ops.settings import GateSettings, ScanSettings, Settings, Share
+from lvad_ops.settings import Device, GateSettings, ScanSettings, Settings, Share
 
 
 class RetrainSettings(Settings):
@@ -43,6 +43,8 @@ class RetrainSettings(Settings):
         Optimiser steps. By default 700, or 400 for the classifier.
     seed : int, default 0
         Seeds the pseudo-defects and the training.
+    device : str, default "auto"
+        "cpu", "cuda" or such as "cuda:1". "auto" is the first GPU if there is one.
     max_train_images : int, default 800
         A larger set is sampled, which bounds time and memory.
 
@@ -77,6 +79,7 @@ class RetrainSettings(Settings):
     steps: int | None = Field(None, ge=1)
     """Optimiser steps. By default, the detector's own number."""
     seed: int = Field(0, ge=0, lt=2**32)
+    device: Device = "auto"
     false_alarm_rate: float = Field(0.05, gt=0, lt=0.5)
     tolerance: Share = 0.02
     """How much lower a candidate's AUROC may be than the live or the best earlier model's."""
@@ -98,6 +101,8 @@ class InspectSettings(ScanSettings, GateSettings):
     bit_depth : int, optional
         The bits in use in high-bit-depth images of a sample type that the model did not train on.
         By default, it is found from the data.
+    device : str, default "auto"
+        "cpu", "cuda" or such as "cuda:1". "auto" is the first GPU if there is one.
     layout, exclude, path_column, label_column, split_column, image_folder
         How the source is read, as in `AuditSettings`. So are `keep_masks` and `keep_spellings`.
 
@@ -112,3 +117,5 @@ class InspectSettings(ScanSettings, GateSettings):
     >>> InspectSettings(max_flagged_share=0.2).max_flagged_share
     0.2
     """
+
+    device: Device = "auto"

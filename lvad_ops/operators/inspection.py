@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lvad_ops.defects.inspection.records import Inspection
+from lvad_ops.defects.settings import InspectSettings
 from lvad_ops.operators.audit import AuditGateOperator, AuditReportOperator, Judged
 from lvad_ops.operators.base import Output, SourceOperator, Upstream, location_of, output
 from lvad_ops.report.records import Report
@@ -55,7 +56,8 @@ class InspectImagesOperator(SourceOperator):
         from lvad_ops.defects.inspection.inspect import inspect
 
         scan = store.step(location_of(self.scan), Scan)
-        step = inspect(store, scan, self.open_source(scan.source))
+        settings = settings_for(store, scan.run_location, None, InspectSettings, self.task_id)
+        step = inspect(store, scan, self.open_source(scan.source), settings.device)
         return output(step, **step.facts(store.folder))
 
 

@@ -10,7 +10,6 @@ from safetensors.torch import load_file, save_file
 from lvad_ops import LVAD
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.steps import extract
-from lvad_ops.backbones import backbone
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.storage.folder import Folder
 from tests.pictures import blue, encoded, many, put, red
@@ -62,18 +61,15 @@ def test_a_changed_backbone_never_meets_old_vectors(audit, source, tiny, tmp_pat
         assert audit(source, **change).summary.embedded == 3
 
 
-def test_a_better_equipped_worker_follows_the_precision_of_the_cache(
-    audit, source, tmp_path, monkeypatch
-):
-    monkeypatch.setattr(backbone, "has_bfloat16", lambda _: False)
-    audit(put(source, many("", red, 5)))
-    at_once = audit(put(source, many("", red, 10)), store=tmp_path / "other")
-    monkeypatch.setattr(backbone, "has_bfloat16", lambda _: True)
+def test_a_worker_follows_the_precision_of_the_cache(audit, source, tmp_path):
+    in_int8 = audit(put(source, many("", red, 5)), store=tmp_path / "other", precision="int8")
+    (record,) = tmp_path.glob("other/cache/features/*/extractor.json")
 
-    in_two_runs = audit(source)
+    def claim_first(store, plan):
+        store.folder.write(f"cache/features/{plan.cache_key}/extractor.json", record.read_bytes())
 
-    assert in_two_runs.summary.embedded == 5
-    assert in_two_runs.column("score") == at_once.column("score")
+    assert audit(source, meanwhile=claim_first).column("score") == in_int8.column("score")
+    assert audit(source, store=tmp_path / "third").column("score") != in_int8.column("score")
 
 
 def test_published_weights_that_changed_are_refused(audit, source, tmp_path):

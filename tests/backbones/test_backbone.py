@@ -5,24 +5,21 @@ import sys
 
 import huggingface_hub
 import numpy as np
+import onnx
 import pytest
 import skimage.data
 import timm
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from safetensors.torch import save_file
 
-from lvad_ops.backbones import backbone as tuning
-from lvad_ops.backbones import quantization, resnet
-from lvad_ops.backbones.backbone import Backbone, weights_digest
+from lvad_ops.backbones import conversion, devices, onnx_runtime, torch_runtime
+from lvad_ops.backbones.backbone import Backbone
 from lvad_ops.backbones.fusion import FusedConv, fuse
-from lvad_ops.backbones.hardware import has_onednn
 from lvad_ops.backbones.weights import load_model
-from lvad_ops.errors import InputError
+from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.settings import FeatureSettings
-from tests.pictures import red, scene
+from tests.pictures import put, red, scene
 
 
 def embed(backbone, images):
@@ -46,107 +43,97 @@ def test_features_agree_with_plain_float32_timm(precision, cosine):
     assert torch.cosine_similarity(actual, expected).min() >= cosine
 
 
-@pytest.mark.skipif(not has_onednn(torch.device("cpu")), reason="needs an x86 processor")
-def test_a_worker_without_int8_instructions_gives_the_same_features(monkeypatch):
-    settings, images = (
-        FeatureSettings(preset="fast", precision="int8"),
-        [scene(n) for n in range(9)],
-    )
-    native = embed(Backbone(settings), images)
-    np.testing.assert_array_equal(embed(Backbone(settings), images[3:4]), native[3:4])
-
-    monkeypatch.setattr(quantization, "has_onednn", lambda _: False)
-    emulated = embed(Backbone(settings), images)
-
-    assert native.shape == (9, 512)
-    assert torch.cosine_similarity(*map(torch.from_numpy, (native, emulated))).min() > 0.999
+@pytest.fixture
+def cache(tmp_path, monkeypatch):
+    """An empty folder for converted models, in place of this machine's."""
+    monkeypatch.setenv(onnx_runtime.CACHE_VARIABLE, str(tmp_path / "converted"))
+    return tmp_path / "converted"
 
 
-LARGEST_SUM = """
-import torch
-from lvad_ops.backbones.fusion import FusedConv
-from lvad_ops.backbones.quantization import Grid, Int8Conv
+def test_no_sum_of_two_products_can_overflow_16_bits(cache, tiny):
+    # A processor without VNNI would saturate, and give other features than one with it.
+    Backbone(FeatureSettings(**tiny, precision="int8"))
 
-conv = torch.nn.Conv2d(64, 16, 1, bias=False)
-torch.nn.init.ones_(conv.weight)
-layer = Int8Conv(FusedConv(conv, relu=False), made=Grid(64 * 255 / 200, 0), given=Grid(1.0, 0))
-print(layer(torch.full((1, 64, 4, 4), 255, dtype=torch.uint8)).unique().tolist())
-"""
+    (file,) = cache.glob("*.onnx")
+    tensors = map(onnx.numpy_helper.to_array, onnx.load(file).graph.initializer)
+    largest = max(np.abs(tensor).max() for tensor in tensors if tensor.dtype == np.int8)
+    assert 0 < 2 * 255 * int(largest) < 2**15
 
 
-def test_the_largest_sum_of_bytes_does_not_saturate_without_vnni():
-    # oneDNN reads this once in a process.
-    older = {**os.environ, "ONEDNN_MAX_CPU_ISA": "AVX2"}
+def test_auto_is_int8_unless_that_disagrees_with_torch(cache, tiny, monkeypatch):
+    assert Backbone(FeatureSettings(**tiny)).precision == "float32"
+    monkeypatch.setitem(conversion.MIN_AGREEMENT, "int8", 2)
 
-    printed = subprocess.check_output([sys.executable, "-c", LARGEST_SUM], env=older, text=True)
-
-    assert printed.strip() == "[200]"
-
-
-def equip(monkeypatch, *native):
-    monkeypatch.setattr(tuning, "has_onednn", lambda _: "int8" in native)
-    monkeypatch.setattr(tuning, "has_bfloat16", lambda _: "bfloat16" in native)
+    assert Backbone(FeatureSettings(preset="fast")).precision == "float32"
+    with pytest.raises(InputError, match="loses too much in int8"):
+        Backbone(FeatureSettings(**tiny, precision="int8"))
 
 
-@pytest.mark.parametrize(
-    ("native", "disagreeing", "chosen"),
-    [
-        (["int8", "bfloat16"], [], "int8"),
-        (["bfloat16"], [], "bfloat16"),
-        ([], [], "float32"),
-        (["int8", "bfloat16"], ["int8"], "bfloat16"),
-        (["bfloat16"], ["bfloat16", "float32"], "float32"),
-    ],
-)
-def test_auto_takes_the_fastest_precision_that_is_native_and_agrees(
-    monkeypatch, native, disagreeing, chosen
-):
-    equip(monkeypatch, *native)
-    for precision in disagreeing:
-        monkeypatch.setitem(tuning.MIN_AGREEMENT, precision, 2)
+def test_a_model_is_converted_once_and_again_if_its_file_is_damaged(cache, tiny, monkeypatch):
+    settings, conversions, convert = FeatureSettings(**tiny), [], conversion.convert
+    monkeypatch.setattr(conversion, "convert", lambda s: conversions.append(s) or convert(s))
+    first = embed(Backbone(settings), [red(0)])
+    np.testing.assert_array_equal(embed(Backbone(settings), [red(0)]), first)
+    assert len(conversions) == 1
 
-    backbone = Backbone(FeatureSettings(preset="fast"))
+    (file,) = cache.glob("*.onnx")
+    file.write_bytes(file.read_bytes()[:100])
 
-    assert backbone.precision == chosen
-    assert embed(backbone, [scene(0)]).shape == (1, 512)
+    np.testing.assert_array_equal(embed(Backbone(settings), [red(0)]), first)
+    assert len(conversions) == 2
 
 
-def test_auto_never_puts_a_users_own_weights_in_int8(monkeypatch, tmp_path):
-    equip(monkeypatch, "int8")
+def test_a_model_runs_although_it_cannot_be_kept_or_converted(cache, tiny, monkeypatch):
+    cache.write_text("a file, where the folder should be")
+    converted = embed(Backbone(FeatureSettings(**tiny)), [red(0)])
+    monkeypatch.setattr(torch.onnx, "export", lambda *_, **__: 1 / 0)
+
+    in_torch = embed(Backbone(FeatureSettings(**tiny)), [red(0)])
+
+    np.testing.assert_allclose(in_torch, converted, rtol=1e-3, atol=1e-5)
+    with pytest.raises(InputError, match="cannot be converted"):
+        Backbone(FeatureSettings(**tiny, precision="int8"))
+
+
+def test_a_device_that_is_not_there_is_refused(tiny, monkeypatch):
+    monkeypatch.setattr(devices, "count_gpus", lambda: 1)
+
+    assert [*map(devices.resolve_device, ["auto", "cuda", "cpu"])] == ["cuda:0", "cuda:0", "cpu"]
+    with pytest.raises(InputError, match="cuda:1 is not there"):
+        Backbone(FeatureSettings(**tiny, device="cuda:1"))
+
+
+def test_a_gpus_fault_is_reported_as_one_and_claims_no_cache(audit, source, tmp_path, monkeypatch):
+    def fail(_):
+        raise RuntimeError("CUDA error: no kernel image is available for execution on the device")
+
+    monkeypatch.setattr(devices, "count_gpus", lambda: 1)
+    monkeypatch.setattr(torch_runtime, "has_bfloat16", fail)
+
+    with pytest.raises(Unavailable, match=r"The GPU failed: .*no kernel image.*--device cpu"):
+        audit(put(source, {"1.png": red(0)}))
+    assert not list(tmp_path.rglob("extractor.json"))
+    assert audit(source, device="cpu").summary.embedded == 1
+
+
+def test_auto_never_puts_a_users_own_weights_in_int8(cache, tmp_path):
     weights = tmp_path / "own.safetensors"
     save_file(timm.create_model("resnet18.tv_in1k", pretrained=True).state_dict(), weights)
 
     assert Backbone(FeatureSettings(preset="fast", weights=weights)).precision == "float32"
 
 
-def test_a_fault_while_running_int8_is_not_blamed_on_its_accuracy(monkeypatch):
-    def run_out(*_):
-        raise torch.OutOfMemoryError
+@pytest.mark.parametrize("name", ["test_vit", "test_efficientnet", "test_convnext"])
+def test_other_architectures_run_in_onnx_runtime_as_in_torch(cache, tmp_path, name):
+    torch.manual_seed(0)
+    save_file(timm.create_model(name).state_dict(), weights := tmp_path / "weights.safetensors")
+    settings = FeatureSettings(backbone=name, weights=weights)
+    backbone, images = Backbone(settings), [scene(0), scene(1)]
 
-    monkeypatch.setattr(quantization.Int8Conv, "forward", run_out)
+    expected = torch_runtime.TorchRuntime(settings, "cpu").embed([*map(backbone.prepare, images)])
 
-    with pytest.raises(torch.OutOfMemoryError):
-        Backbone(FeatureSettings(preset="fast", precision="int8"))
-
-
-@given(st.integers(1, 9), st.integers(1, 9))
-def test_pooling_bytes_equals_max_pooling(height, width):
-    generator = torch.Generator().manual_seed(height)
-    pixels = torch.randint(256, (2, 3, height, width), dtype=torch.uint8, generator=generator)
-
-    assert torch.equal(quantization.BytePool()(pixels), torch.max_pool2d(pixels.float(), 3, 2, 1))
-
-
-@pytest.mark.parametrize("name", ["test_vit", "test_efficientnet"])
-def test_int8_is_refused_for_what_is_no_plain_resnet(tmp_path, name):
-    save_file(timm.create_model(name).state_dict(), tmp_path / "weights.safetensors")
-
-    with pytest.raises(InputError, match="plain ResNets"):
-        Backbone(
-            FeatureSettings(
-                backbone=name, weights=tmp_path / "weights.safetensors", precision="int8"
-            )
-        )
+    assert list(cache.glob("*.onnx"))
+    np.testing.assert_allclose(embed(backbone, images), expected, rtol=1e-2, atol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -205,40 +192,25 @@ def test_weights_of_another_architecture_are_refused(tmp_path, saved, named):
         Backbone(FeatureSettings(backbone=named, weights=tmp_path / "other.pth"))
 
 
-@pytest.mark.parametrize("name", resnet.ARCHITECTURES)
-def test_the_default_resnets_equal_timms(name):
-    theirs, batch = load_model(name, None), torch.randn(2, 3, 97, 64)
-
-    ours = resnet.load_cached_resnet(name)
-
-    assert weights_digest(ours) == weights_digest(theirs)
-    assert resnet.PREPROCESSING.items() <= timm.data.resolve_model_data_config(theirs).items()
-    assert torch.equal(ours(batch), theirs(batch))
-
-
-@pytest.mark.parametrize("precision", ["float32", "int8"])
-def test_features_are_the_same_before_and_after_the_weights_are_cached(monkeypatch, precision):
-    settings = FeatureSettings(preset="fast", precision=precision)
-    with monkeypatch.context() as patch:
-        patch.setattr(resnet, "cached_weights", lambda _: None)
-        from_timm = embed(Backbone(settings), [scene(0)])
-
-    np.testing.assert_array_equal(embed(Backbone(settings), [scene(0)]), from_timm)
-
-
-SLOW_IMPORTS = """
+LATER_TASK = """
 import sys
+from lvad_ops.audits.steps import extract
 from lvad_ops.backbones.backbone import Backbone, FeatureSettings
 
-Backbone(FeatureSettings(preset="fast"))
-print(*{"timm", "torchvision", "torch._dynamo"} & set(sys.modules))
+print(Backbone(FeatureSettings(preset="fast")).precision, *{"timm", "torch"} & set(sys.modules))
 """
 
 
-def test_a_default_backbone_loads_without_timm_and_torchs_compiler():
-    load_model("resnet18.tv_in1k", None)
+def test_a_later_task_imports_no_torch_and_leaves_no_telemetry(tmp_path):
+    Backbone(FeatureSettings(preset="fast"))
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("ORT_", "XDG_"))}
+    env |= {"HOME": str(tmp_path), onnx_runtime.CACHE_VARIABLE: str(onnx_runtime.cache_folder())}
 
-    assert subprocess.check_output([sys.executable, "-c", SLOW_IMPORTS], text=True).split() == []
+    printed = subprocess.check_output([sys.executable, "-c", LATER_TASK], env=env, text=True)
+
+    assert printed.split() == ["int8"]
+    # With telemetry on, ONNX Runtime keeps a device id and its events in the home.
+    assert not list(tmp_path.iterdir())
 
 
 def test_cached_weights_are_loaded_without_a_request_to_the_hub(monkeypatch):

@@ -15,7 +15,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import safetensors.numpy
 
-import lvad_ops.backbones.backbone  # noqa: F401 (so that no task pays for the import)
+import lvad_ops.backbones.conversion  # noqa: F401 (so that no task pays for the import)
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.defects.settings import InspectSettings, RetrainSettings

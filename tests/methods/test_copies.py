@@ -169,14 +169,13 @@ def test_a_slow_fade_is_no_burst():
 def test_photos_of_one_scene_that_differ_in_one_small_place_are_not_copies(audit, source):
     board = scene(0, (640, 480))
 
-    def with_piece(left, shade):
+    def with_piece(left, shade, side=12):
         photo = board.copy()
-        photo.paste(
-            tuple(v + shade for v in board.getpixel((left, 240))), (left, 234, left + 12, 246)
-        )
+        colour = tuple(value + shade for value in board.getpixel((left, 240)))
+        photo.paste(colour, (left, 234, left + side, 234 + side))
         return photo
 
-    others = {f"{n}.png": with_piece(60 * n + 20, 120) for n in range(8)}
+    others = {f"{n}.png": with_piece(60 * n + 20, 120, side=26) for n in range(8)}
     photos = {"pawn.png": with_piece(300, 30), "rook.png": with_piece(300, -10)}
     again = {"pawn-again.jpg": encoded(photos["pawn.png"], "JPEG", quality=60)}
 

@@ -74,7 +74,7 @@ def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
 def load_backbone(features: FeatureCache, plan: Plan) -> Backbone:
     """Load the backbone at the cache's precision, so that workers with different CPUs agree."""
     Progress(f"Loading {plan.settings.backbone}")
-    # Importing torch takes seconds, which a shard with nothing new to embed is spared.
+    # A shard with nothing new to embed is spared loading the runtime.
     from lvad_ops.backbones.backbone import Backbone
 
     def at(extractor: Extractor | None) -> FeatureSettings:

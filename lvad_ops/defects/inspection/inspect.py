@@ -28,7 +28,7 @@ from lvad_ops.storage.tables import Relation, Row, Workspace
 PREVIEW_SIDE = 320
 
 
-def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
+def inspect(store: Store, scan: Scan, source: Folder, device: str = "auto") -> Inspection:
     """Score the scanned images that the live model has not yet seen, and commit all results.
 
     Raise `NothingToDo` if the name has no live model.
@@ -44,7 +44,13 @@ def inspect(store: Store, scan: Scan, source: Folder) -> Inspection:
         files = db.read(store.folder, scan.files, FILES)
         files = at_model_depth(db, files, version.bit_depths, version.bit_depth)
         work = cached.find_missing(db, files, cache, cached.last_start(store, scan, Inspection))
-        scored = _score(db, work, store, version, source, cache, attempt) if db.count(work) else 0
+        scored = 0
+        if db.count(work):
+            # Importing torch takes seconds, which a run with nothing new to score is spared.
+            from lvad_ops.backbones.hardware import computing_on
+
+            with computing_on(device):
+                scored = _score(db, work, store, version, source, cache, attempt)
         images = cached.locate_images(db, files, cache, attempt)
         results = db.table(
             """
@@ -87,7 +93,6 @@ def _score(
 ) -> int:
     """Score the images of `work` into the cache, and return how many of them were readable."""
     Progress(f"Loading model {version.version}")
-    # Importing torch takes seconds, which a run with nothing new to score is spared.
     from lvad_ops.backbones.inference import enough_for_all_cores
     from lvad_ops.defects.detectors.detector import DefectDetector
 

@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 
+from lvad_ops.backbones.hardware import computing_on
 from lvad_ops.defects.detectors.detector import DefectDetector
 from lvad_ops.defects.records import Evaluation, PseudoDefects, Selection, Training
 from lvad_ops.defects.training import model_gate
@@ -32,15 +33,15 @@ def evaluate(
     references = model_gate.references(store, models, change) if change else []
     names = [change.version, *references] if change else []
     versions = [models.version(name) for name in names]
-    detectors = [DefectDetector.from_bytes(store.read(training.model))]
-    detectors += [_load(store, version, names[0], models.name) for version in versions]
-
     seen = [trained_on(store, version) for version in versions]
     labelled, held_out = (
         _unseen(selected(store, selection, role), seen) for role in ("validation", "gate")
     )
     floor = selection.settings.min_auroc
-    candidate, *others = _trials(detectors, labelled, validation, held_out, source, floor)
+    with computing_on(selection.settings.device):
+        detectors = [DefectDetector.from_bytes(store.read(training.model))]
+        detectors += [_load(store, version, names[0], models.name) for version in versions]
+        candidate, *others = _trials(detectors, labelled, validation, held_out, source, floor)
     earlier = dict(zip(names, others, strict=True))
 
     version = models.register(training, selection, candidate.metrics()).version

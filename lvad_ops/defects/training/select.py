@@ -185,7 +185,9 @@ def _digest(chosen: list[Row], settings: RetrainSettings) -> str:
     # Another floor counts, so that a refused candidate can be tried again under it.
     is_default = settings.min_auroc == RetrainSettings().min_auroc
     shaping: list[Any] = [
-        settings.model_dump_json(exclude={"weights", "min_auroc"} if is_default else {"weights"}),
+        settings.model_dump_json(
+            exclude={"weights", "device", *(["min_auroc"] if is_default else [])}
+        ),
         settings.weights and file_digest(settings.weights),
         [(row["image_id"], row["role"], row["defective"]) for row in chosen],
     ]

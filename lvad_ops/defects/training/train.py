@@ -6,6 +6,7 @@ import hashlib
 
 from PIL import Image
 
+from lvad_ops.backbones.hardware import computing_on
 from lvad_ops.defects.detectors.detector import DefectDetector
 from lvad_ops.defects.records import Appearance, PseudoDefects, Selection, Training, appearance_path
 from lvad_ops.defects.training.cutpaste import stored_samples
@@ -33,16 +34,17 @@ def train(store: Store, pseudo_defects: PseudoDefects, source: Folder) -> Traini
     key = hashlib.sha256(repr([selection.digest, ids, samples]).encode()).hexdigest()
     checkpoints = StoredCheckpoints(store, key)
 
-    detector, losses = DefectDetector.from_samples(
-        frames,
-        samples,
-        held_out,
-        selection.settings,
-        checkpoints,
-        selection.bit_depth,
-        selection.bit_depths,
-    )
-    model = detector.to_bytes()
+    with computing_on(selection.settings.device):
+        detector, losses = DefectDetector.from_samples(
+            frames,
+            samples,
+            held_out,
+            selection.settings,
+            checkpoints,
+            selection.bit_depth,
+            selection.bit_depths,
+        )
+        model = detector.to_bytes()
     step = Training(
         location=store.new_step(selection.run_location, Training),
         selection=selection.location,

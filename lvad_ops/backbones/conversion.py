@@ -1,0 +1,124 @@
+"""Converts a timm model to ONNX, and quantises it. The result takes uint8 frames."""
+
+from __future__ import annotations
+
+import logging
+import tempfile
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.resources import files
+from pathlib import Path
+
+import numpy as np
+import onnx
+import torch
+from PIL import Image
+
+from lvad_ops.backbones.onnx_runtime import ABOUT, INPUT, NotConvertible, OnnxRuntime, TooLossy
+from lvad_ops.backbones.runtime import About
+from lvad_ops.backbones.torch_runtime import load_embedder
+from lvad_ops.images.frames import Pixels
+from lvad_ops.settings import FeatureSettings
+
+# The lowest accepted cosine between the converted model's features and torch's.
+MIN_AGREEMENT = {"float32": 0.999, "int8": 0.97}
+# Public-domain photos that ship with scikit-image. These set int8's ranges. The user's own images
+# must not, or a vector would depend on which others had been seen first.
+_CALIBRATION = (
+    *("astronaut.png", "brick.png", "camera.png", "chelsea.png"),
+    *("coffee.png", "coins.png", "rocket.jpg", "text.png"),
+)
+_PROBE = "ihc.png"
+_OPSET = 18
+
+
+def convert(settings: FeatureSettings) -> bytes:
+    """Return the ONNX file of a backbone, once it is seen to give torch's features."""
+    embedder, about = load_embedder(settings, "int8" if settings.precision == "int8" else "float32")
+    probe = _photo(_PROBE, about)
+    expected = embedder(torch.tensor(probe[None]))
+    try:
+        with tempfile.TemporaryDirectory(prefix="lvad-ops-") as scratch, _quietly():
+            file = Path(scratch, "model.onnx")
+            # The newer exporter takes ten times as long, and another dependency.
+            torch.onnx.export(
+                embedder,
+                (torch.tensor(probe[None]),),
+                file,
+                input_names=[INPUT],
+                opset_version=_OPSET,
+                dynamo=False,
+            )
+            if about.precision == "int8":
+                _quantize(file, about)
+            model = onnx.load(file)
+        onnx.helper.set_model_props(model, {ABOUT: about.model_dump_json()})
+        data: bytes = model.SerializeToString()
+        actual = torch.from_numpy(OnnxRuntime(data).embed([probe]))
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        # The exporter and the quantiser raise many types.
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise NotConvertible(
+            f"{settings.backbone} cannot be converted to ONNX: {cause}."
+        ) from error
+    if torch.cosine_similarity(expected, actual).item() >= MIN_AGREEMENT[about.precision]:
+        return data
+    if about.precision == "int8":
+        raise TooLossy(f"{settings.backbone} loses too much in int8. Choose another precision.")
+    raise NotConvertible(f"{settings.backbone} gives other features in ONNX Runtime.")
+
+
+def _quantize(file: Path, about: About) -> None:
+    """Quantise a CNN's convolutions by fixed ranges, or else a transformer's matrix products."""
+    # It is imported after `onnx_runtime`, which has turned the library's telemetry off.
+    from onnxruntime import quantization
+
+    class Photos(quantization.CalibrationDataReader):  # type: ignore[misc]
+        frames = ({INPUT: _photo(name, about)[None]} for name in _CALIBRATION)
+
+        def get_next(self) -> dict[str, Pixels] | None:
+            return next(self.frames, None)
+
+    quantization.quant_pre_process(file, file, skip_symbolic_shape=True)
+    kinds = Counter(node.op_type for node in onnx.load(file).graph.node)
+    # Without VNNI, a processor adds two products in 16 bits, which weights within ±64 fit.
+    weights = {
+        "per_channel": True,
+        "reduce_range": True,
+        "weight_type": quantization.QuantType.QInt8,
+    }
+    if kinds["Conv"] > kinds["MatMul"]:
+        quantization.quantize_static(
+            file,
+            file,
+            Photos(),
+            op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
+            activation_type=quantization.QuantType.QUInt8,
+            **weights,
+        )
+    else:
+        quantization.quantize_dynamic(
+            file, file, op_types_to_quantize=["MatMul", "Gemm"], **weights
+        )
+
+
+def _photo(name: str, about: About) -> Pixels:
+    photo = Image.open(str(files("skimage") / "data" / name)).convert("RGB")
+    resample = Image.Resampling[about.interpolation.upper()]
+    return np.asarray(photo.resize((about.side, about.side), resample))
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporter warns of every traced condition, and the quantiser logs every tensor."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)
