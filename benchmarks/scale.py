@@ -1,4 +1,4 @@
-"""Time and memory of every step after extraction, on generated features of ResNet-50's width."""
+"""Time and memory of every step after extraction, on generated features."""
 
 import argparse
 import multiprocessing
@@ -13,8 +13,6 @@ from lvad_ops.retention.prune import prune
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
-
-WIDTH = 2048
 
 
 def measure(function, *arguments):
@@ -31,9 +29,9 @@ def in_a_new_process(function, *arguments):
         return pool.apply(measure, (function, *arguments))
 
 
-def audit(store: Store, images: int, classes: int) -> list[tuple[float, float]]:
+def audit(store: Store, images: int, classes: int, width: int) -> list[tuple[float, float]]:
     """The seconds and gigabytes of each step."""
-    record, settings = generated_extraction(store, "generated", images, classes, WIDTH)
+    record, settings = generated_extraction(store, "generated", images, classes, width)
     measured = []
     for step in STEPS:
         record, *figures = in_a_new_process(step, store, record, settings)
@@ -45,6 +43,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--images", type=int, nargs="+", default=[100_000, 1_000_000])
     parser.add_argument("--classes", type=int, nargs="+", default=[10, 1000])
+    parser.add_argument("--width", type=int, default=2048, help="by default, ResNet-50's")
     arguments = parser.parse_args()
     names = [step.__name__ for step in (*STEPS, prune)]
     tables.header("Classes", "Images", *names, "Total, s", "Ratio", "Store, GB")
@@ -52,9 +51,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             # One data set grows, so that each audit has one before it, and drift is tested.
             store, totals = Store(Folder.at(scratch)), []
-            audit(store, arguments.images[0] // 10, classes)
+            audit(store, arguments.images[0] // 10, classes, arguments.width)
             for images in arguments.images:
-                measured = audit(store, images, classes)
+                measured = audit(store, images, classes, arguments.width)
                 totals.append(sum(seconds for seconds, _ in measured))
                 stored = sum(path.stat().st_size for path in Path(scratch).rglob("*"))
                 tables.row(

@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from typing import TypeVar
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _SECONDS_BETWEEN_LOG_LINES = 15
 _SECONDS_BETWEEN_UPDATES = 0.2
@@ -30,6 +33,12 @@ class Progress:
         self._activity, self._total, self._done = activity, total, 0
         self._logged = self._sent = float("-inf")
         self.advance(0)
+
+    def counting(self, items: Iterable[T], size: Callable[[T], int] = lambda _: 1) -> Iterator[T]:
+        """Yield `items`, and count each when the next is asked for."""
+        for item in items:
+            yield item
+            self.advance(size(item))
 
     def advance(self, count: int = 1) -> None:
         self._done += count

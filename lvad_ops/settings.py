@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
@@ -19,6 +19,8 @@ PRESETS = {
     "fast": {"backbone": "resnet18.tv_in1k", "image_size": 128},
     "accurate": {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224},
 }
+# The default backbone's input size for a data set whose images are mostly no larger than this.
+SMALL_IMAGE_SIDE = 160
 
 
 class Settings(BaseModel):
@@ -61,7 +63,7 @@ class FeatureSettings(Settings):
     weights: Path | None = None
     """A local file to load in place of the model's published weights."""
     image_size: int | None = Field(None, ge=32, le=1024)
-    """The side that whole frames are resized to. By default, the one the weights were made for."""
+    """The side that whole frames are resized to. By default, see `for_small_images`."""
     precision: Literal[Precision, "auto"] = "auto"
     device: Device = "auto"
     shard_size: int = Field(5000, ge=1)
@@ -73,6 +75,15 @@ class FeatureSettings(Settings):
         if not isinstance(given, dict):
             return given
         return PRESETS.get(str(given.get("preset")), {}) | given
+
+    def for_small_images(self) -> Self:
+        """Return the settings for images that the weights' own input size would enlarge.
+
+        Only the default backbone is measured to be as accurate at a smaller size.
+        """
+        if self.image_size or self.weights or self.backbone != FeatureSettings().backbone:
+            return self
+        return self.model_copy(update={"image_size": SMALL_IMAGE_SIDE})
 
 
 class GateSettings(Settings):

@@ -76,7 +76,7 @@ def run_audit(store, source, settings, name="set", origin=ORIGIN, meanwhile=lamb
     shards = [extract(store, planned, shard, source) for shard in range(planned.shards)]
     checks = check(store, score(store, fit(store, shards, settings), settings), settings)
     page = report(store, checks, settings)
-    return judged(store, scanned, checks, page, gate(store, page, settings))
+    return judged(store, store.step(checks.scan, Scan), checks, page, gate(store, page, settings))
 
 
 def accepted(audit, by="ana"):
@@ -96,4 +96,6 @@ def run_inspection(store, source, settings, name="set", origin=ORIGIN):
     scanned = scan(store, store.start_run(name, "inspect", origin), source, settings)
     step = inspect(store, scanned, source)
     page = inspection_report(store, step, settings)
-    return judged(store, scanned, step, page, inspection_gate(store, page, settings))
+    return judged(
+        store, store.step(step.scan, Scan), step, page, inspection_gate(store, page, settings)
+    )

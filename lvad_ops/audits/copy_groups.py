@@ -35,7 +35,7 @@ def group_copies(
     )
     batches = db.batches("SELECT side FROM by_size ORDER BY position", by_size=by_size)
     sides = np.concatenate([batch["side"] for batch in batches])
-    with features.signatures(db, by_size, copies.SIGNATURE_BYTES) as signatures:
+    with features.gather(db, by_size, "signature") as signatures:
         first = copies.group_copies(
             signatures, sides, max_difference, partial(_have_changed, db, by_size, features)
         )

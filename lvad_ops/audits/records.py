@@ -44,6 +44,18 @@ class Plan(Step):
     images: int
     boxes: int = 0
     shards: int
+    # The parts of the cache in which the other images were found.
+    searched: list[str] = []
+
+    @property
+    def cached_keys(self) -> str:
+        """The images in `searched`. The table exists only if the scan has unread files."""
+        return self.file("cached.parquet")
+
+    @property
+    def identities(self) -> str:
+        """The folder in which the shards record what they learn of the unread files."""
+        return self.file("identities/")
 
     @property
     def part_prefix(self) -> str:

@@ -123,8 +123,8 @@ def decode(data: bytes, *, side: int, bit_depth: BitDepth = None) -> DecodedImag
     return DecodedImage(image, width, height, copies.signature(small))
 
 
-def probe(data: bytes) -> Probe:
-    """Check a file's header, and decode a high-bit-depth image to find the depth that it needs."""
+def probe(data: bytes, find_depth: bool = True) -> Probe:
+    """Check a file's header. `find_depth` decodes a high-bit-depth image, for `depth_needed`."""
     with _opened(data) as file:
         width, height = file.size
         if not isinstance(file, Raster):
@@ -136,7 +136,7 @@ def probe(data: bytes) -> Probe:
         memory.require_room(len(data) + file.memory)
         with memory.PIXELS.reserve(file.memory):
             upright = (height, width) if file.orientation() > 4 else (width, height)
-            depth = file.read().depth_needed() if file.sample_type else None
+            depth = file.read().depth_needed() if file.sample_type and find_depth else None
         return Probe(*upright, file.sample_type, depth, file.revision)
 
 

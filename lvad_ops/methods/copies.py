@@ -13,6 +13,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterator
 from itertools import compress
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,17 +44,27 @@ NOISE_IN_BLOCK_MEANS = 0.2
 SAME_SCENE = 0.25
 
 _KEY_SIDE = 8
+_BLOCK = SIDE // _KEY_SIDE
+# Turns the distance of two keys into the units of a difference.
+_KEY_UNIT = 1 / _BLOCK / SIGNATURE_BYTES**0.5
 # A search visits every cell of its index for each batch, so its batches are larger.
 _QUERY_ROWS = 32_768
 _BATCH_ROWS = 8192
 _MEDIAN_SAMPLE = 256
 
-Signatures = NDArray[np.uint8]  # (n, SIGNATURE_BYTES)
 Numbers = NDArray[np.int64]
 Differences = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 # For each pair of images, whether a closer look shows that something in the scene has changed.
 CloserLook = Callable[[list[tuple[int, int]]], list[bool]]
+
+
+class Signatures(Protocol):
+    """An array of shape (images, SIGNATURE_BYTES), which need not be in memory."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, numbers: Any, /) -> NDArray[np.uint8]: ...
 
 
 def signature(small: Image.Image) -> bytes:
@@ -106,10 +117,14 @@ def group_copies(
 
 def _distinct(signatures: Signatures, first: Numbers) -> Numbers:
     """Point equal signatures at their first, so that they cannot crowd the search."""
-    seen: dict[bytes, int] = {}
-    for number, row in enumerate(signatures):
-        first[number] = seen.setdefault(hashlib.blake2b(row.data, digest_size=16).digest(), number)
-    return np.fromiter(seen.values(), np.int64)
+    digests = np.empty(len(first), "S16")
+    for batch in _batches(first):
+        digests[batch] = [
+            hashlib.blake2b(row.data, digest_size=16).digest() for row in signatures[batch]
+        ]
+    _, distinct, inverse = np.unique(digests, return_index=True, return_inverse=True)
+    first[:] = distinct[inverse]
+    return np.sort(distinct)
 
 
 def _compare(
@@ -121,15 +136,14 @@ def _compare(
     """
     alike, crowded, recurring = {}, {}, []
     for number, neighbours in _candidates(signatures, short_sides, numbers):
-        differences, near = _measure(
-            signatures, short_sides, signatures[number], short_sides[number], neighbours
-        )
+        own = signatures[number]
+        differences, near = _measure(signatures, short_sides, own, short_sides[number], neighbours)
         # A handful of photos says nothing of how much different parts differ.
         farthest = differences.max() if len(neighbours) >= MIN_TO_JUDGE else np.inf
         is_copy = _resaved(differences, farthest) | _before_a_gap(differences, near)
         if is_copy.any():
             alike[number] = neighbours[is_copy]
-            contrast = _luma(signatures[number][None]).std()
+            contrast = _luma(own[None]).std()
             if (differences[~is_copy] < SAME_SCENE * contrast).any():
                 recurring.append(number)
         if near.sum() >= BURST:
@@ -223,7 +237,7 @@ def _burst_around(
 
 
 def _varies_by_noise(signatures: Signatures, numbers: Numbers) -> bool:
-    in_block_means = _keys(signatures, numbers).var(axis=0).sum()
+    in_block_means = (_keys(signatures, numbers) * _KEY_UNIT).var(axis=0).sum()
     return bool(in_block_means < NOISE_IN_BLOCK_MEANS * signatures[numbers].var(axis=0).mean())
 
 
@@ -254,7 +268,7 @@ def _search(
     for batch in _batches(queries, _QUERY_ROWS):
         distances, found = index.search(_keys(signatures, batch), NEIGHBOURS + 1)
         others = (found >= 0) & (numbers[found] != batch[:, None])
-        yield batch, np.where(others, numbers[found], -1), distances
+        yield batch, np.where(others, numbers[found], -1), distances * _KEY_UNIT
 
 
 def _batches(numbers: Numbers, rows: int = _BATCH_ROWS) -> list[Numbers]:
@@ -302,12 +316,12 @@ def _detail(signatures: NDArray[np.number]) -> NDArray[np.float32]:
     return np.asarray(np.sqrt(sum(steps)))
 
 
-def _keys(signatures: Signatures, numbers: Numbers) -> NDArray[np.float32]:
-    """Block means, scaled so that the distance of two keys is in the units of a difference."""
-    block = SIDE // _KEY_SIDE
-    keys = np.empty((len(numbers), _KEY_SIDE**2), np.float32)
+def _keys(signatures: Signatures, numbers: Numbers) -> NDArray[np.int16]:
+    """The sums of blocks of brightness. They are all that is held in memory of each image."""
+    keys = np.empty((len(numbers), _KEY_SIDE**2), np.int16)
     for start in range(0, len(numbers), _BATCH_ROWS):
-        luma = _luma(signatures[numbers[start : start + _BATCH_ROWS]]) - 128
-        means = luma.reshape(-1, _KEY_SIDE, block, _KEY_SIDE, block).mean(axis=(2, 4))
-        keys[start : start + len(means)] = means.reshape(len(means), -1)
-    return keys * np.float32(block / SIGNATURE_BYTES**0.5)
+        luma = signatures[numbers[start : start + _BATCH_ROWS]][:, : SIDE**2]
+        rows = luma.reshape(-1, _KEY_SIDE, _BLOCK, SIDE).sum(axis=2, dtype=np.int16)
+        sums = rows.reshape(len(luma), -1, _BLOCK) @ np.ones(_BLOCK, np.int16)
+        keys[start : start + len(sums)] = sums - 128 * _BLOCK**2
+    return keys

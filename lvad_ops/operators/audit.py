@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 from airflow.sdk.exceptions import AirflowFailException
 
-from lvad_ops.audits.records import Extraction, Fit, Scores
+from lvad_ops.audits.records import Extraction, Fit, Plan, Scores
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.audits.summary import Checks
 from lvad_ops.gates.records import Verdict
@@ -19,8 +20,10 @@ from lvad_ops.operators.base import (
     location_of,
     output,
 )
+from lvad_ops.operators.connections import open_folder
 from lvad_ops.operators.monitoring import send_gauges
 from lvad_ops.report.records import Report
+from lvad_ops.scans.records import Scan
 from lvad_ops.settings import GateSettings
 from lvad_ops.storage.run_settings import settings_for
 from lvad_ops.storage.store import Store
@@ -75,7 +78,9 @@ class FitLVADOperator(StageOperator):
         settings = settings_for(
             store, extractions[0].run_location, self.settings, AuditSettings, self.task_id
         )
-        step = fit(store, extractions, settings)
+        plan = store.step(extractions[0].plan, Plan)
+        connection = store.step(plan.scan, Scan).connection
+        step = fit(store, extractions, settings, partial(open_folder, conn_id=connection))
         return output(step, classes=len(step.classes))
 
 

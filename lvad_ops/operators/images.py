@@ -31,9 +31,9 @@ if TYPE_CHECKING:
 
 
 class ScanImagesOperator(SourceOperator):
-    """Start a run: list a source's files, and hash those that are new or changed.
+    """Start a run: list a source's files, and find those that are new or changed.
 
-    It returns `step`, the number of `files`, and how many were `read`.
+    It returns `step`, the number of `files`, and how many of them the run has to `read`.
 
     .. seealso:: `docs/airflow.md#operators`
 

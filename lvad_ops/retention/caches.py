@@ -5,11 +5,9 @@ from __future__ import annotations
 import re
 from collections import defaultdict
 from datetime import timedelta
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
-from more_itertools import chunked
 
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import MODEL_CACHE, Fit, Plan
@@ -20,7 +18,7 @@ from lvad_ops.scans.records import Scan
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.storage.checkpoints import CHECKPOINT_CACHE
 from lvad_ops.storage.parts import PartCache
-from lvad_ops.storage.store import Store, new_attempt
+from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace, read_batches
 from lvad_ops.storage.walking import walk
 
@@ -45,7 +43,9 @@ class CacheNeeds:
         for step in run.committed:
             kind, location = step.partition("/")[0], f"{run.location}/{step}"
             if kind == Plan.kind:
-                self._want(self.store.step(location, Plan))
+                plan = self.store.step(location, Plan)
+                read = (f.path for f in run.files.values() if f.path.startswith(plan.identities))
+                self._want(plan, *read)
             elif kind == Inspection.kind:
                 self._want(self.store.step(location, Inspection))
             elif kind == Fit.kind:
@@ -55,10 +55,15 @@ class CacheNeeds:
                 for batch in read_batches(self.store.folder, index.path, ["part"]):
                     self.referred_to.update(batch["part"].unique().to_pylist())
 
-    def _want(self, step: Plan | Inspection) -> None:
+    def _want(self, step: Plan | Inspection, *identities: str) -> None:
+        """`identities` are the tables on the files that the step's scan left unread."""
         files = self.store.step(step.scan, Scan).files
         if self.store.folder.exists(files):
-            batches = read_batches(self.store.folder, files, ["content_id"])
+            batches = (
+                batch
+                for table in (files, *identities)
+                for batch in read_batches(self.store.folder, table, ["content_id"])
+            )
             scanned = self.db.from_batches(_CONTENTS, batches)
             before = self.wanted[step.cache_key]
             self.wanted[step.cache_key] = self.db.table(
@@ -95,7 +100,7 @@ def prune_caches(needs: CacheNeeds, settings: RetentionSettings, sweeper: Sweepe
 
 def _compact(db: Workspace, cache: PartCache, wanted: Relation, sweeper: Sweeper) -> None:
     """Copy the wanted rows of small and sparse parts into full ones, and then retire them."""
-    cached = cache.catalogue(db)
+    cached = cache.catalogue(db, cache.in_use())
     sparse = db.rows(
         """
         WITH marked AS (
@@ -119,10 +124,7 @@ def _compact(db: Workspace, cache: PartCache, wanted: Relation, sweeper: Sweeper
     db.drop(cached)
     if len(old) < MIN_PARTS_TO_MERGE:
         old = [part for part in old if 2 * len(part["rows"]) < part["size"]]
-    rows = (row for found in map(partial(_wanted_rows, cache), old) for row in found)
-    attempt = new_attempt()
-    for number, full in enumerate(chunked(rows, cache.images_per_part)):
-        cache.write(f"{attempt}-{number}", full)
+    cache.write_merged(row for part in old for row in _wanted_rows(cache, part))
     for part in old:
         cache.retire(part["part"])
 

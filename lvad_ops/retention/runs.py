@@ -23,9 +23,9 @@ _IN_A_STEP = re.compile(rf"([a-z]+/{ATTEMPT})/.*")
 # An audit's intermediate files. Repeating its tasks recreates them, and no task's output names
 # them.
 _WORKING_FILES = re.compile(
-    r"held|scan/.*/(inventory|annotations)\.parquet|plan/.*/shard-.*\.parquet|fit/.*/index\.parquet"
-    r"|score/.*/(neighbours|box-.*)\.parquet|check/.*/(clean|findings)\.csv"
-    r"|report/.*/gallery/.*\.parquet"
+    r"held|scan/.*/(listed|sample|inventory|annotations)\.parquet|plan/.*\.parquet"
+    r"|fit/.*/index\.parquet|score/.*/(neighbours|box-.*)\.parquet"
+    r"|check/.*/(clean|findings)\.csv|report/.*/gallery/.*\.parquet"
 )
 
 

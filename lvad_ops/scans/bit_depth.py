@@ -10,13 +10,15 @@ from lvad_ops.errors import Pruned
 from lvad_ops.gates.records import Verdict
 from lvad_ops.images.depth import Depths, Need, choose_depths, depths_meant_by, model_depths
 from lvad_ops.scans.records import FILES, Scan
-from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Run
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace
 
 # The SQL expression for a row's `image_id`. An ordinary 8-bit image's id is its content id.
-IMAGE_ID = "if(status = 'ok', concat_ws('@', content_id, bit_depth, 'r' || revision), NULL)"
+IMAGE_ID = (
+    "if(status = 'ok' AND content_id IS NOT NULL, "
+    "concat_ws('@', content_id, bit_depth, 'r' || revision), NULL)"
+)
 
 _FLOORS = pa.schema(map(FILES.field, ["content_id", "depth_floor"]))
 _SHOWN = pa.schema(
@@ -28,16 +30,22 @@ _SHOWN = pa.schema(
 _DEPTH_OF_TYPE = "if(sample_type = 'float', $floating, $integer)::TINYINT"
 
 
-def baseline_scan(store: Store, run: Run, source: Folder) -> Scan | None:
+def image_id(content_id: str, bit_depth: int | None, revision: int | None) -> str:
+    """Return for one readable image what `IMAGE_ID` gives in SQL."""
+    parts = (content_id, bit_depth, None if revision is None else f"r{revision}")
+    return "@".join(str(part) for part in parts if part is not None)
+
+
+def baseline_scan(store: Store, run: Run, source: str) -> Scan | None:
     """Return the scan whose bit depths a new scan continues from, if there is one.
 
     That is the last scan whose gate did not fail, provided that it detected its depths from this
     same source.
     """
-    for earlier in store.steps(run.name, run.pipeline, Scan):
+    for earlier in store.steps(run.name, run.pipeline, Scan, before=run):
         verdict = store.latest(earlier.run_location, Verdict)
         if verdict is None or verdict.accepted:
-            return earlier if earlier.given == source.url and not earlier.bit_depth_given else None
+            return earlier if earlier.given == source and not earlier.bit_depth_given else None
     return None
 
 

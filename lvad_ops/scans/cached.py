@@ -2,34 +2,78 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime
 
-from lvad_ops.errors import InputError, Unavailable
-from lvad_ops.scans.records import Scan
+from lvad_ops.errors import InputError, Pruned, Unavailable
+from lvad_ops.scans.records import ADDRESS, IS_UNREAD, Scan
 from lvad_ops.storage.parts import PartCache
 from lvad_ops.storage.records import Step
 from lvad_ops.storage.store import Store
-from lvad_ops.storage.tables import Relation, Workspace
+from lvad_ops.storage.tables import Relation, Workspace, read_batches
 
 # The SQL columns that turn rows of FILES, grouped by image, into rows of WORK.
-WORK_COLUMNS = """
-    image_id, content_id, bit_depth, paths: list(coalesce(raw_path, encode(path)) ORDER BY path),
-    size: max(size)
+WORK_COLUMNS = f"""
+    image_id, content_id, bit_depth, paths: list({ADDRESS} ORDER BY path), size: max(size)
 """
+# Images that the last run did not have are sought in this many of the cache's other parts, and in
+# some more for each part that they would fill. That costs far less than computing them again, and
+# does not grow with the store.
+LEAST_PARTS_SEARCHED, PARTS_SEARCHED_PER_PART = 64, 8
+
+_LACKING = "FROM items ANTI JOIN cached USING (image_id) WHERE status = 'ok'"
 
 
-def last_start(store: Store, scan: Scan, kind: type[Step]) -> datetime | None:
-    """Return the start time of the last run before `scan`'s that committed a step of `kind`."""
+@dataclass(frozen=True)
+class Search:
+    """What a search of the cache has found."""
+
+    # The parts that were read, and the `image_id` of each image in them that can be used.
+    parts: list[str]
+    cached: Relation
+    # Each `image_id` that was sought in vain.
+    missing: Relation
+
+
+def parts_behind(store: Store, step: Step, cache: PartCache) -> set[str]:
+    """Return the parts of `cache` that now hold the images in the `index.parquet` of `step`."""
+    named: set[str] = set()
+    with suppress(Pruned):
+        for batch in read_batches(store.folder, step.file("index.parquet"), ["part"]):
+            named.update(batch["part"].unique().to_pylist())
+    return cache.successors(named, store.run_of(step).started)
+
+
+def search_cache(
+    db: Workspace, store: Store, scan: Scan, items: Relation, cache: PartCache, kind: type[Step]
+) -> Search:
+    """Look for the images of `items`, first where the name's last step of `kind` found its own.
+
+    Parts that were modified since then are read whole, so that this run recomputes the images of a
+    damaged one.
+    """
     run = store.run_of(scan)
-    step = next(store.steps(run.name, run.pipeline, kind, before=run), None)
-    return store.run_of(step).started if step else None
-
-
-def find_missing(
-    db: Workspace, files: Relation, cache: PartCache, verified: datetime | None
-) -> Relation:
-    """Return the images of `files` that are not cached, with the schema WORK."""
-    return as_work(db, files, find_uncached(db, files, cache, verified))
+    last = next(store.steps(run.name, run.pipeline, kind, before=run), None)
+    parts = parts_behind(store, last, cache) if last else set()
+    cached = cache.catalogue(db, parts)
+    if unknown := db.value(f"SELECT count(*) {_LACKING}", items=items, cached=cached):
+        others = {name: part for name, part in cache.in_use().items() if name not in parts}
+        most = LEAST_PARTS_SEARCHED + PARTS_SEARCHED_PER_PART * math.ceil(
+            unknown / cache.images_per_part
+        )
+        newest = sorted(others, key=lambda name: others[name].file.modified)[-most:]
+        parts.update(newest)
+        cached = db.table(
+            "FROM own UNION ALL FROM others", own=cached, others=cache.catalogue(db, newest)
+        )
+    usable = _usable(db, cached, items, cache, store.run_of(last).started if last else None)
+    missing = db.table(
+        f"SELECT DISTINCT image_id {_LACKING} AND image_id IS NOT NULL", items=items, cached=usable
+    )
+    return Search(sorted(parts), usable, missing)
 
 
 def as_work(db: Workspace, files: Relation, wanted: Relation) -> Relation:
@@ -41,58 +85,82 @@ def as_work(db: Workspace, files: Relation, wanted: Relation) -> Relation:
     )
 
 
-def find_uncached(
-    db: Workspace, files: Relation, cache: PartCache, verified: datetime | None
-) -> Relation:
-    """Return each `image_id` of `files` that the cache lacks.
-
-    Parts that were modified after `verified` are read whole, so that this run recomputes the images
-    of a damaged one.
-    """
-    cached = cache.catalogue(db)
-    needed = db.rows(
-        "SELECT DISTINCT part FROM cached SEMI JOIN files USING (image_id)",
-        cached=cached,
-        files=files,
-    )
+def with_unread(db: Workspace, work: Relation, files: Relation) -> Relation:
+    """Add a row of WORK for each of `files` that its scan has left unread."""
     return db.table(
-        """
-        WITH usable AS (
-            FROM cached WHERE NOT transient AND part NOT IN $damaged::VARCHAR[]
-            -- The first release refused PNG files with much metadata, and cached Pillow's message.
-            AND coalesce(error, '') NOT LIKE '%MAX_TEXT_CHUNK%'
-        )
-        SELECT DISTINCT image_id FROM files ANTI JOIN usable USING (image_id) WHERE status = 'ok'
-        """,
-        cached=cached,
+        "FROM work UNION ALL BY NAME "
+        f"SELECT DISTINCT paths: [{ADDRESS}], size FROM files WHERE {IS_UNREAD}",
+        work=work,
         files=files,
-        damaged=cache.verify({row["part"] for row in needed}, verified),
     )
 
 
-def locate_images(db: Workspace, files: Relation, cache: PartCache, own_parts: str) -> Relation:
-    """Return one row of the cache's catalogue for each image of `files`.
+def locate_images(
+    db: Workspace,
+    items: Relation,
+    cache: PartCache,
+    searched: Collection[str],
+    own_parts: str,
+    compute: Callable[[Relation], object],
+) -> Relation:
+    """Return one row of the cache's catalogue for each image of `items`.
 
-    `own_parts` is the prefix of the parts that this run wrote. Transient errors count only in
-    those. Raise `Unavailable` if an image is no longer cached.
+    `searched` names the parts that a `Search` read, and `own_parts` is the prefix of those that
+    this run wrote. Transient errors count only in the latter.
+
+    A high-bit-depth image may have been cached at another depth than the complete scan gives it.
+    `compute` is called with the `image_id` of those, and must cache them in parts of this run.
+    Raise `Unavailable` if any other image is no longer cached.
     """
-    # A part may have been retired since the run was planned, with no copy made.
-    for retired_too in (False, True):
+
+    def look_in(parts: Iterable[str]) -> tuple[Relation, Relation]:
         images = db.table(
             """
-            FROM cached SEMI JOIN files USING (image_id)
+            FROM cached SEMI JOIN items USING (image_id)
             WHERE NOT transient OR starts_with(part, $own_parts)
             QUALIFY row_number() OVER (PARTITION BY image_id ORDER BY error NULLS FIRST, part) = 1
             """,
-            cached=cache.catalogue(db, retired_too),
-            files=files,
+            cached=cache.catalogue(db, parts),
+            items=items,
             own_parts=own_parts,
         )
-        lost = "SELECT count(*) FROM files ANTI JOIN images USING (image_id) WHERE status = 'ok'"
-        if not (count := db.value(lost, files=files, images=images)):
-            return images
-    raise Unavailable(
-        f"{count:,} images left the cache during the run. The next run restores them."
+        return images, db.table(f"SELECT DISTINCT image_id {_LACKING}", items=items, cached=images)
+
+    def likely_parts() -> list[str]:
+        return [name for name in cache.in_use() if name in known or name.startswith(own_parts)]
+
+    known = set(searched)
+    images, lost = look_in(likely_parts())
+    at_other_depth = db.table(r"FROM lost WHERE regexp_matches(image_id, '@\d')", lost=lost)
+    if db.count(at_other_depth):
+        compute(at_other_depth)
+        images, lost = look_in(likely_parts())
+    if db.count(lost):
+        # Parts may have been merged since the search, or retired with no copy made.
+        images, lost = look_in(cache.parts())
+    if count := db.count(lost):
+        raise Unavailable(
+            f"{count:,} images left the cache during the run. The next run restores them."
+        )
+    return images
+
+
+def _usable(
+    db: Workspace, cached: Relation, items: Relation, cache: PartCache, verified: datetime | None
+) -> Relation:
+    needed = db.rows(
+        "SELECT DISTINCT part FROM cached SEMI JOIN items USING (image_id)",
+        cached=cached,
+        items=items,
+    )
+    return db.table(
+        """
+        SELECT image_id FROM cached WHERE NOT transient AND part NOT IN $damaged::VARCHAR[]
+        -- The first release refused PNG files with much metadata, and cached Pillow's message.
+        AND coalesce(error, '') NOT LIKE '%MAX_TEXT_CHUNK%'
+        """,
+        cached=cached,
+        damaged=cache.verify({row["part"] for row in needed}, verified),
     )
 
 

@@ -88,13 +88,19 @@ class Inventory:
         )
         self._update(unchanged)
 
-    def read_images(self, need_sizes: bool) -> None:
-        """Hash and probe the images that are not known yet."""
+    def read_images(self, need_sizes: bool, read_all: bool) -> None:
+        """Hash and probe the images that are not known yet.
+
+        Without `read_all`, only files with no suffix are read, as they may be no images at all.
+        """
         lacking = "width IS NULL" if need_sizes else "content_id IS NULL"
-        unread = self.db.table(f"FROM files WHERE status = 'ok' AND {lacking}", files=self.files)
-        self.images_read += self.db.count(unread)
+        unknown = f"FROM files WHERE status = 'ok' AND {lacking}"
+        self.images_read += self.db.value(f"SELECT count(*) {unknown}", files=self.files)
         self.is_worth_keeping |= need_sizes
-        self.examine(unread, hash_and_probe, "Reading new files")
+        now = self.db.table(
+            f"{unknown} AND ($read_all OR path = {STEM})", files=self.files, read_all=read_all
+        )
+        self.examine(now, hash_and_probe, "Reading new files")
 
     def examine(self, rows: Relation, learn: Callable[[Row, Fetched], Row], activity: str) -> None:
         """Read the files of some `rows`, and put what `learn` makes of each into the table."""
@@ -189,12 +195,12 @@ def as_row(found: listing.ListedFile) -> Row:
     return {**vars(found), "path": path, "raw_path": None if where == path else os.fsencode(where)}
 
 
-def hash_and_probe(row: Row, data: Fetched) -> Row:
+def hash_and_probe(row: Row, data: Fetched, find_depth: bool = True) -> Row:
     try:
         if isinstance(data, UnreadableImage):
             raise data
         row["content_id"] = content_id(data)
-        row.update(vars(decode.probe(data)))
+        row.update(vars(decode.probe(data, find_depth)))
     except UnreadableImage as error:
         row.update(status="unreadable", reason=str(error))
         claims_to_be_an_image = PurePosixPath(row["path"]).suffix

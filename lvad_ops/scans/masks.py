@@ -7,7 +7,7 @@ import numpy as np
 from lvad_ops.errors import UnreadableImage
 from lvad_ops.images.decode import decode
 from lvad_ops.methods.masks import is_mask_like
-from lvad_ops.scans.inventory import STEM, Inventory
+from lvad_ops.scans.inventory import STEM, Inventory, hash_and_probe
 from lvad_ops.sources.reading import Fetched
 from lvad_ops.storage.tables import Relation, Row
 
@@ -35,7 +35,7 @@ def find_masks(inventory: Inventory) -> Relation:
                is_named: regexp_matches(path, $file), is_png: lower(path) LIKE '%.png',
                is_paired: count(*) OVER (PARTITION BY stem) > 1
                    AND bool_or(is_png) OVER (PARTITION BY stem)
-        FROM files WHERE status = 'ok' AND content_id IS NOT NULL
+        FROM files WHERE status = 'ok'
         QUALIFY folder IS NOT NULL OR is_named OR is_paired
         """,
         files=inventory.files,
@@ -54,7 +54,7 @@ def find_masks(inventory: Inventory) -> Relation:
     return db.table(
         """
         WITH masks AS (
-            SELECT path FROM suspects JOIN files USING (path)
+            SELECT path FROM suspects JOIN files USING (path) WHERE status = 'ok'
             QUALIFY (folder IS NOT NULL AND avg(is_mask_like::INT) OVER (PARTITION BY folder) > 0.5)
                 OR (is_mask_like AND is_named AND folder IS NULL)
                 OR (is_mask_like AND is_png AND NOT bool_and(is_mask_like) OVER (PARTITION BY stem))
@@ -68,6 +68,8 @@ def find_masks(inventory: Inventory) -> Relation:
 
 
 def _look_at(row: Row, data: Fetched) -> Row:
+    if row["content_id"] is None:
+        row = hash_and_probe(row, data)
     if isinstance(data, UnreadableImage):
         return row
     try:

@@ -11,10 +11,11 @@ from PIL import Image
 
 from lvad_ops.cores import usable_cores
 from lvad_ops.errors import InputError, UnreadableImage
-from lvad_ops.images.decode import THUMBNAIL_SIDE, decode
+from lvad_ops.images.decode import THUMBNAIL_SIDE
 from lvad_ops.images.frames import Pixels, Size, to_frame
 from lvad_ops.methods import quality
 from lvad_ops.progress import Progress
+from lvad_ops.scans.first_reading import FirstReading, decode_or_error
 from lvad_ops.sources.reading import Fetched, SourceReader, in_reading_order
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.parts import TRANSIENT
@@ -28,31 +29,39 @@ def decoded(
     prepare: Callable[[Image.Image], Pixels],
     thumbnail_side: int = THUMBNAIL_SIDE,
     measured: bool = False,
+    first_reading: FirstReading | None = None,
 ) -> Iterator[tuple[Row, Pixels | None]]:
     """Yield, for each row of `work`, its columns for a cache part and its prepared pixels.
 
     Images are decoded at a resolution that suffices for `side`, and then given to `prepare`. An
     unreadable image has an `error` and no pixels. `measured` adds the measures of image quality.
-    `work` should be in reading order.
+    `work` should be in reading order. Its unread files go to `first_reading`, and are left out if
+    they need no row.
     """
     # While some threads wait on the storage, one for each core decodes.
     decoding = threading.Semaphore(usable_cores())
+    enough = max(side, thumbnail_side)
 
-    def decode_one(item: Row, data: Fetched) -> tuple[Row, Pixels | None]:
-        row = {"image_id": item["image_id"], TRANSIENT: False}
-        if isinstance(data, UnreadableImage):
-            return {**row, "error": str(data), TRANSIENT: True}, None
+    def decode_one(item: Row, data: Fetched) -> tuple[Row, Pixels | None] | None:
         with decoding:
-            try:
-                picture = decode(data, side=max(side, thumbnail_side), bit_depth=item["bit_depth"])
-            except UnreadableImage as error:
-                return {**row, "error": str(error)}, None
+            if first_reading and item["content_id"] is None:
+                if not (new := first_reading.decode(item, data, enough)):
+                    return None
+                image_id, picture = new
+            elif isinstance(data, UnreadableImage):
+                return {"image_id": item["image_id"], "error": str(data), TRANSIENT: True}, None
+            else:
+                image_id = item["image_id"]
+                picture = decode_or_error(data, enough, item["bit_depth"])
+            row = {"image_id": image_id, TRANSIENT: False}
+            if isinstance(picture, UnreadableImage):
+                return {**row, "error": str(picture)}, None
             row.update(width=picture.width, height=picture.height, signature=picture.signature)
             row.update(thumbnail=picture.thumbnail(thumbnail_side))
             row.update(quality.measure(picture.image) if measured else {})
             return row, prepare(picture.image)
 
-    return reader.map(decode_one, work)
+    return filter(None, reader.map(decode_one, work))
 
 
 def load_frames(

@@ -68,6 +68,7 @@ BOXES = pa.schema(
 # Each box's JSON object or line, as its label file has it.
 ANNOTATIONS = pa.schema(dict.fromkeys(["path", "original"], "string"))
 
+# A file that has not been read has neither id, and one path.
 WORK = pa.schema(
     {
         "image_id": pa.string(),
@@ -79,8 +80,21 @@ WORK = pa.schema(
     }
 )
 
+# The SQL expression for where a row's bytes are, and the condition for an unread file.
+ADDRESS = "coalesce(raw_path, encode(path))"
+IS_UNREAD = "status = 'ok' AND content_id IS NULL"
 # Turns the table `files`, with `path` and `raw_path`, into work for a `SourceReader`.
-IN_READING_ORDER = "SELECT *, paths: [coalesce(raw_path, encode(path))] FROM files ORDER BY paths"
+IN_READING_ORDER = f"SELECT *, paths: [{ADDRESS}] FROM files ORDER BY paths"
+
+# What is learned of a file when it is first read.
+IDENTITIES = pa.schema(
+    [
+        ("address", pa.binary()),
+        *map(FILES.field, ["status", "reason", "content_id"]),
+        *map(FILES.field, ["sample_type", "depth_needed", "revision"]),
+    ]
+)
+SAMPLE = pa.schema(dict.fromkeys(["address", "data"], "binary"))
 
 INDEX = pa.schema(
     {
@@ -148,7 +162,13 @@ class Scan(Step):
     bit_depths: BitDepths | None = None
     bit_depth_given: bool
     files_found: int
+    # The new or changed images, with those that are `unread`.
     files_read: int
+    # The images that are left for the next step to read. They have no `content_id` yet. Once they
+    # are read, a later attempt at this step has the complete table.
+    unread: int = 0
+    # Whether most images were small when the name was first scanned.
+    has_small_images: bool = False
 
     @property
     def given(self) -> str:
@@ -157,7 +177,12 @@ class Scan(Step):
 
     @property
     def files(self) -> str:
-        return self.file("files.parquet")
+        return self.file("listed.parquet" if self.unread else "files.parquet")
+
+    @property
+    def sample(self) -> str:
+        """The bytes of the unread files that were fetched to see their size. It may be absent."""
+        return self.file("sample.parquet")
 
     @property
     def inventory(self) -> str:

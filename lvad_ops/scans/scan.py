@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 
 import pyarrow as pa
 
 from lvad_ops.errors import InputError, Pruned
-from lvad_ops.images import decode, depth
+from lvad_ops.images import decode
 from lvad_ops.scans import labels
-from lvad_ops.scans.bit_depth import IMAGE_ID, baseline_scan, choose_scan_depths
 from lvad_ops.scans.boxes import place_boxes
 from lvad_ops.scans.cached import require_an_image
+from lvad_ops.scans.completion import NO_REVIEW, Review, with_image_ids
 from lvad_ops.scans.entries import Entries, load_entries, note_mismatches
 from lvad_ops.scans.inventory import INVENTORY, Inventory
 from lvad_ops.scans.masks import find_masks
 from lvad_ops.scans.members import expand_archives
 from lvad_ops.scans.notes import note_unlabelled_rows, notes_on
-from lvad_ops.scans.records import ANNOTATIONS, BOXES, EXTRAS, FILES, Scan
+from lvad_ops.scans.records import ANNOTATIONS, BOXES, EXTRAS, FILES, IS_UNREAD, SAMPLE, Scan
+from lvad_ops.scans.sizes import has_small_images
 from lvad_ops.settings import ScanSettings
 from lvad_ops.sources import folder_names, layouts
 from lvad_ops.sources.layouts.base import Layout, Manifest
@@ -29,26 +28,20 @@ from lvad_ops.sources.source import Opener, open_source
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Run
 from lvad_ops.storage.store import Store
-from lvad_ops.storage.tables import Relation, Workspace, read_batches, write_batches
+from lvad_ops.storage.tables import (
+    Relation,
+    Row,
+    Workspace,
+    read_batches,
+    to_batches,
+    write_batches,
+)
 
 # The rows that a scan with an older probe may have wrong. A file with no suffix may be a TIFF.
 _PROBE_AGAIN = (
     r"status <> 'ok' OR depth_needed IS NOT NULL "
     r"OR regexp_matches(path, '(?i)\.tiff?$|(^|/)[^./]*$')"
 )
-_NO_DECISIONS = pa.schema(dict.fromkeys(["path", "removal", "new_label"], "string"))
-
-
-@dataclass(frozen=True)
-class Review:
-    """The decisions that reviewers have made about a data set, as far as a scan needs them."""
-
-    count: int
-    # Maps items with `path`, `content_id` and `source_label` to their `removal` and `new_label`.
-    apply: Callable[[Workspace, Relation], Relation]
-
-
-NO_REVIEW = Review(0, lambda db, _: db.from_rows(_NO_DECISIONS, []))
 
 
 def scan(
@@ -62,6 +55,9 @@ def scan(
     """Scan the source at `place`, and commit a table with a row for each file.
 
     For an inspection, `place` may also be one image. Only an audit's scan has a table of boxes.
+
+    The next step of an audit or an inspection reads the new images anyway, so they are left unread,
+    for `complete_scan`. Those with boxes are not, as a box is placed by its image's size.
     """
     source = open_source(place, settings, open_folder)
     if source.kind == "image" and run.pipeline != "inspect":
@@ -79,7 +75,8 @@ def scan(
         layout = layouts.detect(source, inventory, settings, archives)
         has_boxes = layout.has_boxes and run.pipeline == "audit"
         entries = load_entries(inventory, layout, has_boxes)
-        files = _read_and_label(inventory, layout, entries, settings, has_boxes)
+        read_all = has_boxes or run.pipeline == "retrain"
+        files = _read_and_label(inventory, layout, entries, settings, has_boxes, read_all)
         notes = [*layout.notes, *note_mismatches(db, layout, entries, files)]
         if layout.name in ("manifest", "parquet"):
             notes += note_unlabelled_rows(db, files)
@@ -90,13 +87,13 @@ def scan(
         files, merges = labels.with_merged_spellings(
             db, files, established, settings.keep_spellings
         )
-        baseline = baseline_scan(store, run, place)
-        depths, shown = choose_scan_depths(db, store, files, baseline, settings.bit_depth)
-        files = db.table(
-            f"SELECT *, image_id: {IMAGE_ID} FROM files LEFT JOIN shown USING (content_id)",
-            files=_reviewed(db, files, review),
-            shown=shown,
+        files, depths = with_image_ids(
+            db, store, run, place.url, review.apply(db, files), settings.bit_depth
         )
+        # The first answer stands, as another input size would mean embedding everything again.
+        is_small, sample = bool(previous and previous.has_small_images), list[Row]()
+        if previous is None and run.pipeline == "audit":
+            is_small, sample = has_small_images(inventory, files)
         boxes = None
         if has_boxes:
             boxes = place_boxes(db, entries.boxes, files)
@@ -119,19 +116,22 @@ def scan(
             notes=merges + notes,
             box_count=None if boxes is None else db.count(boxes),
             has_extras=db.count(extras) > 0,
-            bit_depth=settings.bit_depth or depth.main_depth(depths),
-            bit_depths=depths,
             bit_depth_given=settings.bit_depth is not None,
             files_found=db.count(files),
             files_read=inventory.images_read,
+            unread=db.value(f"SELECT count(*) FROM files WHERE {IS_UNREAD}", files=files),
+            has_small_images=is_small,
+            **depths,
         )
+        if sample and not source.folder.is_local:
+            write_batches(store.folder, step.sample, SAMPLE, to_batches(sample, SAMPLE))
         db.write(store.folder, step.files, FILES, files, "path")
         if inventory.is_worth_keeping:
             db.write(store.folder, step.inventory, INVENTORY, inventory.files, "path")
         if step.has_extras:
             db.write(store.folder, step.extras, EXTRAS, extras, "path")
         if boxes is not None:
-            _write_boxes(db, store, step, _reviewed(db, boxes, review), layout)
+            _write_boxes(db, store, step, review.apply(db, boxes), layout)
     return store.commit(step)
 
 
@@ -148,13 +148,18 @@ def _known_files(db: Workspace, store: Store, previous: Scan | None, folder: Fol
 
 
 def _read_and_label(
-    inventory: Inventory, layout: Layout, entries: Entries, settings: ScanSettings, has_boxes: bool
+    inventory: Inventory,
+    layout: Layout,
+    entries: Entries,
+    settings: ScanSettings,
+    has_boxes: bool,
+    read_all: bool,
 ) -> Relation:
     db = inventory.db
     # A COCO file that the user has named is the data set, whatever else its folder holds.
     if inventory.source.kind == "label file" and isinstance(layout, Coco):
         inventory.replace("FROM files SEMI JOIN entries USING (path)", entries=entries.images)
-    inventory.read_images(need_sizes=has_boxes)
+    inventory.read_images(need_sizes=has_boxes, read_all=read_all)
     masks = db.from_rows(pa.schema([FILES.field("path")]), [])
     if not (settings.keep_masks or isinstance(layout, Manifest)):
         masks = find_masks(inventory)
@@ -176,15 +181,6 @@ def _labels_of(store: Store, scanned: Scan | None) -> set[str]:
             for batch in read_batches(store.folder, table, ["source_label"]):
                 found.update(batch["source_label"].unique().drop_null().to_pylist())
     return found
-
-
-def _reviewed(db: Workspace, items: Relation, review: Review) -> Relation:
-    return db.table(
-        "SELECT items.*, label: coalesce(new_label, source_label), removal "
-        "FROM items LEFT JOIN decided USING (path)",
-        items=items,
-        decided=review.apply(db, items),
-    )
 
 
 def _layout_name(db: Workspace, layout: Layout, files: Relation) -> str:

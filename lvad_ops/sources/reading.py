@@ -61,8 +61,9 @@ def map_fetched(
 class SourceReader:
     """Reads a source's files and its archives' members. It keeps its place in the last stream."""
 
-    def __init__(self, source: Folder) -> None:
-        self.source = source
+    def __init__(self, source: Folder, fetched: Mapping[str, bytes] | None = None) -> None:
+        """`fetched` has the bytes of files that need not be read again."""
+        self.source, self._fetched = source, fetched or {}
         self._streamed: Archive | None = None
         self._streaming = threading.Lock()
 
@@ -75,7 +76,9 @@ class SourceReader:
         path = os.fsdecode(path)
         with self.explaining_faults():
             address = Address.parse(path)
-            data = self._read_member(address) if address else self.source.read(path)
+            data = self._fetched.get(path) or (
+                self._read_member(address) if address else self.source.read(path)
+            )
         if expected_id is not None and content_id(data) != expected_id:
             raise UnreadableImage("changed during the run")
         return data

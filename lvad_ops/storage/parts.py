@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import chunked
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError, Unavailable
-from lvad_ops.storage.store import Store
+from lvad_ops.storage.store import ATTEMPT, Store, new_attempt
 from lvad_ops.storage.tables import Relation, Workspace, to_batches, write_batches
 from lvad_ops.storage.walking import File, walk
 
@@ -34,6 +36,10 @@ COMMON_FIELDS = (
 )
 # Row groups are small, so that one image can be fetched without reading much else.
 _ROW_GROUP = 128
+# The name that `write_merged` gives a part. An inspection names its parts alike.
+_MERGED = rf"{ATTEMPT}-[0-9]+"
+# Pruning writes all its new parts before it retires the old ones.
+_LONGEST_MERGE = timedelta(days=1)
 _UNPARSED = (OSError, ValueError, KeyError, pa.ArrowNotImplementedError)
 
 
@@ -114,6 +120,12 @@ class PartCache:
             self._folder, self._path(part), self.schema, to_batches(rows, self.schema, _ROW_GROUP)
         )
 
+    def write_merged(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        """Write rows of parts that are about to be retired, under names that `successors` finds."""
+        attempt = new_attempt()
+        for number, full in enumerate(chunked(rows, self.images_per_part)):
+            self.write(f"{attempt}-{number}", full)
+
     def images_in(self, part: str) -> int | None:
         """Count a part's images that have no error. Return None if it is missing or damaged."""
         with suppress(FileNotFoundError, DamagedPart):
@@ -127,8 +139,23 @@ class PartCache:
         fields = [f.with_name("transient") if f.name == TRANSIENT else f for f in small]
         return pa.schema([*fields, ("part", pa.string()), ("row", pa.int32())])
 
-    def catalogue(self, db: Workspace, retired_too: bool = False) -> Relation:
-        """List the cached images with `catalogue_schema`. An image may be in several parts."""
+    def in_use(self) -> dict[str, Part]:
+        """List the parts that are not retired."""
+        return {name: part for name, part in self.parts().items() if not part.mark}
+
+    def successors(self, parts: Collection[str], since: datetime) -> set[str]:
+        """Return the parts in use that hold what `parts` held at the time `since`."""
+        in_use = self.in_use()
+        found = in_use.keys() & parts
+        if len(found) == len(parts):
+            return found
+        merged = (name for name in in_use if re.fullmatch(_MERGED, name))
+        return found | {
+            name for name in merged if in_use[name].file.modified >= since - _LONGEST_MERGE
+        }
+
+    def catalogue(self, db: Workspace, parts: Iterable[str]) -> Relation:
+        """List the images in `parts` with `catalogue_schema`. An image may be in several."""
 
         def entries(part: str) -> list[pa.RecordBatch]:
             try:
@@ -138,7 +165,6 @@ class PartCache:
             table = table.append_column("part", pa.repeat(part, len(table)))
             return list(table.append_column("row", [np.arange(len(table))]).to_batches())
 
-        parts = [name for name, part in self.parts().items() if retired_too or not part.mark]
         found = threaded_map(entries, parts, threads=READ_THREADS)
         batches = (batch for batches in found for batch in batches)
         return db.from_batches(self.catalogue_schema(), batches)

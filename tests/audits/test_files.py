@@ -15,6 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.images import memory
 from lvad_ops.sources import listing
+from lvad_ops.sources.reading import content_id
 from lvad_ops.storage.folder import Folder
 from tests.pictures import blue, encoded, many, put, red, scene
 from tests.tiffs import tiff
@@ -134,19 +135,32 @@ def test_a_file_past_the_size_limit_is_not_read(audit, source):
 
 def test_files_deleted_or_changed_mid_run_are_unreadable_for_that_run_only(audit, source):
     files = many("", red, 4) | {"copy.png": red(2)}
-    put(source, files)
+    audit(put(source, files))
 
     def interfere(*_):
         (source / "000.png").unlink()
         (source / "002.png").unlink()
         put(source, {"001.png": blue(0)})
 
-    reasons = audit(source, meanwhile=interfere).column("reason")
+    # At another size, the files that the first audit has hashed must be read again.
+    reasons = audit(source, meanwhile=interfere, image_size=40).column("reason")
     assert reasons["000.png"] == "deleted during the run"
     assert reasons["001.png"] == "changed during the run"
 
-    restored = audit(put(source, files))
+    restored = audit(put(source, files), image_size=40)
     assert (restored.summary.unreadable, restored.summary.embedded) == (0, 2)
+
+
+def test_a_new_file_is_audited_as_it_is_when_its_shard_reads_it(audit, source):
+    def interfere(*_):
+        (source / "000.png").unlink()
+        put(source, {"001.png": blue(0)})
+
+    rows = audit(put(source, many("", red, 4)), meanwhile=interfere).rows
+
+    assert rows["000.png"]["reason"] == "deleted during the run"
+    assert rows["001.png"]["content_id"] == content_id(encoded(blue(0)))
+    assert audit(put(source, many("", red, 4))).summary.embedded == 2
 
 
 def test_a_source_that_vanishes_mid_run_fails_the_task(audit, source):
@@ -268,5 +282,5 @@ def test_readers_hold_no_more_files_than_their_budget(audit, source, monkeypatch
             return super().cat_file(path, **options)
 
     assert audit(replace(Folder.at(source), fs=SlowDisk())).summary.images == 40
-    assert len(counts) >= 80
+    assert len(counts) >= 40
     assert max(counts) <= 2

@@ -74,6 +74,16 @@ def test_only_a_changed_object_is_downloaded_again(audit, link, prefix, source, 
     assert fetched == {f"/{source.full('red/000.png')}"}
 
 
+def test_a_first_audit_fetches_each_object_once(link, prefix, source, files, tiny):
+    link.requests.clear()
+
+    run_audit(Store(link.folder(f"{prefix}/store")), source, AuditSettings(**tiny, shard_size=4))
+
+    for_images = [request for request in link.requests if ".png " in request]
+    assert len(set(for_images)) == len(for_images) == len(files)
+    assert all(request.startswith("GET") for request in for_images)
+
+
 def test_a_short_outage_is_retried_and_survived(audit, link):
     def cut(*_):
         link.is_up = False

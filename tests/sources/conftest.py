@@ -3,10 +3,15 @@ from dataclasses import dataclass
 import pyarrow.parquet as pq
 import pytest
 
-from lvad_ops.scans.records import Scan
+from lvad_ops.scans.cached import with_unread
+from lvad_ops.scans.completion import complete_scan
+from lvad_ops.scans.first_reading import FirstReading
+from lvad_ops.scans.records import FILES, IDENTITIES, WORK, Scan
 from lvad_ops.scans.scan import scan as scan_source
 from lvad_ops.settings import ScanSettings
+from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.tables import Workspace
 from tests.pipelines import ORIGIN
 
 
@@ -30,6 +35,15 @@ class Scanned:
         return {path: row["reason"] for path, row in self.rows.items() if row["status"] == status}
 
 
+def read_the_rest(store, step, source):
+    """Complete a scan as the shards and `fit` would, without a backbone."""
+    with Workspace() as db:
+        files = db.read(store.folder, step.files, FILES)
+        work = db.rows("FROM work", work=with_unread(db, db.from_rows(WORK, []), files))
+        identities = SourceReader(source).map(FirstReading([], {}, False).identify, work)
+        return complete_scan(db, store, step, db.from_rows(IDENTITIES, identities))
+
+
 @pytest.fixture
 def scan(store):
     def read(path):
@@ -41,6 +55,8 @@ def scan(store):
         place = source if isinstance(source, Folder) else Folder.at(source)
         started = store.start_run("set", "audit", ORIGIN)
         step = scan_source(store, started, place, ScanSettings(**settings))
+        if step.unread:
+            step = read_the_rest(store, step, place.sibling(step.source))
         return Scanned(step, read(step.files), {} if step.box_count is None else read(step.boxes))
 
     return run

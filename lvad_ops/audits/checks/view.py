@@ -15,13 +15,14 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lvad_ops.audits.class_index import ClassIndex, ClassSpan
-from lvad_ops.audits.features import FeatureCache, GatheredVectors
+from lvad_ops.audits.features import FeatureCache
 from lvad_ops.errors import InputError
 from lvad_ops.images.decode import decode
 from lvad_ops.methods.defaults import MEASURES
 from lvad_ops.scans.records import BOXES
 from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.scratch import ScratchArray
 from lvad_ops.storage.tables import Relation, Row, Workspace
 
 _EMBEDDINGS_AT_ONCE = 4096
@@ -215,7 +216,7 @@ class AuditView:
         """As `query`, but in Arrow batches."""
         return self._db.batches(sql, images=self._images, boxes=self._boxes, **inputs)
 
-    def vectors(self) -> AbstractContextManager[GatheredVectors]:
+    def vectors(self) -> AbstractContextManager[ScratchArray]:
         """The embeddings by `position`, for a check that reads the spans of `classes` itself."""
         return self._features.gather(self._db, self._index.table)
 

@@ -16,6 +16,7 @@ from lvad_ops.audits.summary import ClassDrift, Drift
 from lvad_ops.methods import drift
 from lvad_ops.methods.defaults import MEASURES, MIN_TO_JUDGE
 from lvad_ops.progress import Progress
+from lvad_ops.scans.cached import parts_behind
 from lvad_ops.storage.tables import Relation, Workspace
 
 # A batch that is more times the size of the known images than this is the better standard.
@@ -71,11 +72,11 @@ def find_drift(
         arrivals=db.value("SELECT count(DISTINCT copy_group) FROM new WHERE arrived", new=new),
         limit=limit,
     )
-    cached = (
-        features.catalogue(db)
-        if summary.arrivals
-        else db.from_rows(features.catalogue_schema(), [])
-    )
+    parts: set[str] = set()
+    if summary.arrivals:
+        parts = parts_behind(baseline.store, baseline.fit, features)
+        parts |= {r["part"] for r in db.rows("SELECT DISTINCT part FROM present", present=present)}
+    cached = features.catalogue(db, parts)
     known = drift_samples.find_known_images(db, present, baseline.results, rejected, cached)
     grouped = drift_samples.assign_groups(db, new, known)
     samples = drift_samples.number_samples(db, grouped, known)

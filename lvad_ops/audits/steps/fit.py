@@ -6,11 +6,12 @@ import hashlib
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lvad_ops.audits.boxes.items import all_to_embed, read_boxes_as_files
+from lvad_ops.audits.boxes.items import read_boxes_as_files
 from lvad_ops.audits.checks import registry
 from lvad_ops.audits.checks.duplicates import DuplicateCheck
 from lvad_ops.audits.class_index import ClassIndex, class_index
@@ -18,22 +19,31 @@ from lvad_ops.audits.copy_groups import group_copies
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import AUDIT_INDEX, MODEL_CACHE, ClassModel, Extraction, Fit, Plan
 from lvad_ops.audits.settings import AuditSettings
-from lvad_ops.errors import InputError
+from lvad_ops.audits.shards import completed_scan, count_embedded, finished_plan, locate_features
 from lvad_ops.methods import lvad
 from lvad_ops.progress import Progress
-from lvad_ops.scans.cached import final_statuses, locate_images, require_an_image
-from lvad_ops.scans.records import FILES, Scan
-from lvad_ops.storage.folder import shown
+from lvad_ops.scans.cached import final_statuses, require_an_image
+from lvad_ops.scans.records import FILES
+from lvad_ops.sources.source import Opener
+from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace
 
 _SHAPING = {"method", "n_clusters", "normalization", "max_fit_images"}
 
 
-def fit(store: Store, extractions: Sequence[Extraction], settings: AuditSettings) -> Fit:
-    """Group the copies among the embedded images, and fit or reuse a model for each class."""
-    plan = _finished_plan(store, extractions)
-    scan = store.step(plan.scan, Scan)
+def fit(
+    store: Store,
+    extractions: Sequence[Extraction],
+    settings: AuditSettings,
+    open_folder: Opener = Folder.at,
+) -> Fit:
+    """Group the copies among the embedded images, and fit or reuse a model for each class.
+
+    `open_folder` reaches the source, for any image that a shard embedded at the wrong bit depth.
+    """
+    plan = finished_plan(store, extractions)
+    scan = completed_scan(store, plan)
     features = FeatureCache(store, plan.cache_key)
     duplicates = registry.load_check("duplicates", settings.checks)
     assert isinstance(duplicates, DuplicateCheck)
@@ -41,7 +51,7 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: AuditSettings
     with Workspace() as db:
         files = db.read(store.folder, scan.files, FILES)
         boxes = read_boxes_as_files(db, store, scan)
-        images = locate_images(db, all_to_embed(db, files, boxes), features, plan.part_prefix)
+        images = locate_features(db, store, plan, files, boxes, partial(open_folder, scan.source))
         files = final_statuses(db, files, images)
         require_an_image(db, files, shown(scan.given))
         if scan.has_pixels:
@@ -59,7 +69,7 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: AuditSettings
             scan=scan.location,
             cache_key=plan.cache_key,
             backbone=plan.settings.backbone,
-            embedded=sum(extraction.embedded for extraction in extractions),
+            embedded=count_embedded(db, plan, files) if scan.has_pixels else 0,
             classes=fit_classes(files, last.classes if last else []),
             box_classes=fit_classes(
                 final_statuses(db, boxes, images), last.box_classes if last else []
@@ -70,15 +80,6 @@ def fit(store: Store, extractions: Sequence[Extraction], settings: AuditSettings
         )
         db.write(store.folder, step.index, AUDIT_INDEX, images, "image_id")
     return store.commit(step)
-
-
-def _finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
-    plans = {extraction.plan for extraction in extractions}
-    if len(plans) == 1:
-        plan = store.step(plans.pop(), Plan)
-        if sorted(extraction.shard for extraction in extractions) == list(range(plan.shards)):
-            return plan
-    raise InputError("Fitting needs the output of every shard of one plan.")
 
 
 def _fit_classes(

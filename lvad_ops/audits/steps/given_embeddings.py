@@ -121,7 +121,7 @@ def _scan(store: Store, run: Run, given: GivenEmbeddings, content_ids: list[str]
             ORDER BY nth
             """,
             listed=listed,
-            decided=review.apply(db, listed),
+            decided=review.decisions(db, listed),
             all_columns=FILES.empty_table(),
         )
         write_batches(store.folder, step.files, FILES, files)

@@ -10,9 +10,11 @@ from more_itertools import peekable
 
 from lvad_ops.audits.boxes.items import BOX_WORK, all_to_embed, as_box_work, read_boxes
 from lvad_ops.audits.features import FeatureCache
-from lvad_ops.audits.records import Plan
+from lvad_ops.audits.records import Fit, Plan
 from lvad_ops.backbones.identity import cache_key
-from lvad_ops.scans.cached import as_work, find_uncached, last_start
+from lvad_ops.scans.cached import as_work, search_cache, with_unread
+from lvad_ops.scans.completion import most_complete
+from lvad_ops.scans.first_reading import KEYS, keys_of
 from lvad_ops.scans.records import FILES, WORK, Scan
 from lvad_ops.settings import FeatureSettings
 from lvad_ops.storage.store import Store
@@ -23,39 +25,42 @@ MAX_SHARDS = 1000
 
 
 def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = MAX_SHARDS) -> Plan:
-    """Write the list of images that each shard must embed.
+    """Write the list of images that each shard must read and embed.
 
     There is always at least one shard, even if it is empty, because Airflow skips the tasks that
     follow an empty map.
     """
+    scan = most_complete(store, scan)
+    if scan.has_small_images:
+        settings = settings.for_small_images()
     key = cache_key(settings) if scan.has_pixels else settings.backbone
     with Workspace() as db:
         files = db.read(store.folder, scan.files, FILES)
         boxes = read_boxes(db, store, scan)
-        uncached = find_uncached(
-            db,
-            all_to_embed(db, files, boxes),
-            FeatureCache(store, key),
-            last_start(store, scan, Plan),
-        )
-        missing = as_work(db, files, uncached)
-        images, total = db.count(missing), db.count(uncached)
+        items = all_to_embed(db, files, boxes)
+        search = search_cache(db, store, scan, items, FeatureCache(store, key), Fit)
+        known = as_work(db, files, search.missing)
+        missing = with_unread(db, known, files)
+        images, box_count = db.count(missing), db.count(search.missing) - db.count(known)
         step = Plan(
             location=store.new_step(scan.run_location, Plan),
             scan=scan.location,
             settings=settings.model_dump(include=set(FeatureSettings.model_fields)),
             cache_key=key,
             images=images,
-            boxes=total - images,
-            shards=max(1, min(max_shards, math.ceil(total / settings.shard_size))),
+            boxes=box_count,
+            shards=max(1, min(max_shards, math.ceil((images + box_count) / settings.shard_size))),
+            searched=search.parts,
         )
+        if scan.unread:
+            db.write(store.folder, step.cached_keys, KEYS, keys_of(db, search.cached), "key")
         # In this order, a shard reads few archives, and each from front to back.
         work = db.rows("FROM missing ORDER BY paths", missing=missing)
         for shard in range(step.shards):
             share = islice(work, len(range(shard, images, step.shards)))
             write_batches(store.folder, step.work(shard), WORK, to_batches(share, WORK))
         if step.boxes:
-            _divide_boxes(db, store, step, as_box_work(db, files, boxes, uncached))
+            _divide_boxes(db, store, step, as_box_work(db, files, boxes, search.missing))
     return store.commit(step)
 
 

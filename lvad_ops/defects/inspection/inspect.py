@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
-from more_itertools import chunked
+from more_itertools import chunked, peekable
 
 from lvad_ops.defects.inspection.records import Inspection, InspectionSummary, ScoreCache
 from lvad_ops.defects.inspection.warnings import find_warnings
@@ -14,16 +16,22 @@ from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import NothingToDo
 from lvad_ops.gates.limits import count_results
 from lvad_ops.images.decode import DECODER_VERSION
-from lvad_ops.images.frames import to_frame
+from lvad_ops.images.depth import model_depths
+from lvad_ops.images.frames import Pixels, to_frame
 from lvad_ops.progress import Progress
 from lvad_ops.scans import cached
 from lvad_ops.scans.bit_depth import at_model_depth
+from lvad_ops.scans.completion import complete_scan, most_complete
+from lvad_ops.scans.first_reading import FirstReading, keys_of
 from lvad_ops.scans.pictures import decoded
-from lvad_ops.scans.records import FILES, INDEX, RESULTS, WORST_FIRST, Scan
+from lvad_ops.scans.records import FILES, IDENTITIES, INDEX, RESULTS, WORST_FIRST, Scan
 from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Row, Workspace
+
+if TYPE_CHECKING:
+    from lvad_ops.defects.detectors.detector import DefectDetector
 
 PREVIEW_SIDE = 320
 
@@ -39,19 +47,39 @@ def inspect(store: Store, scan: Scan, source: Folder, device: str = "auto") -> I
         raise NothingToDo(f"{name} has no live model yet. Train one first.")
     key = f"{version.model_digest[:32]}-{DECODER_VERSION}"
     cache, location = ScoreCache(store, key), store.new_step(scan.run_location, Inspection)
-    attempt = location.rpartition("/")[2]
+    attempt, scan = location.rpartition("/")[2], most_complete(store, scan)
+    scorer = _Scorer(store, version, SourceReader(source), cache, attempt, device)
     with Workspace() as db:
-        files = db.read(store.folder, scan.files, FILES)
-        files = at_model_depth(db, files, version.bit_depths, version.bit_depth)
-        work = cached.find_missing(db, files, cache, cached.last_start(store, scan, Inspection))
-        scored = 0
-        if db.count(work):
-            # Importing torch takes seconds, which a run with nothing new to score is spared.
-            from lvad_ops.backbones.hardware import computing_on
 
-            with computing_on(device):
-                scored = _score(db, work, store, version, source, cache, attempt)
-        images = cached.locate_images(db, files, cache, attempt)
+        def read_files(scanned: Scan) -> Relation:
+            listed = db.read(store.folder, scanned.files, FILES)
+            return at_model_depth(db, listed, version.bit_depths, version.bit_depth)
+
+        files = read_files(scan)
+        search = cached.search_cache(db, store, scan, files, cache, Inspection)
+        first_reading = FirstReading(
+            db.batches("FROM keys", keys=keys_of(db, search.cached)),
+            model_depths(version.bit_depths, version.bit_depth, {}),
+            is_fixed=True,
+        )
+        work = cached.with_unread(db, cached.as_work(db, files, search.missing), files)
+        identities = db.from_rows(IDENTITIES, scorer.score(db, work, first_reading))
+        if scan.unread:
+            scan = complete_scan(db, store, scan, identities)
+            files = read_files(scan)
+        images = cached.locate_images(
+            db,
+            files,
+            cache,
+            search.parts,
+            attempt,
+            lambda wanted: list(scorer.score(db, cached.as_work(db, files, wanted))),
+        )
+        new = db.table(
+            "FROM images WHERE starts_with(part, $attempt) AND error IS NULL",
+            images=images,
+            attempt=attempt,
+        )
         results = db.table(
             """
             SELECT files.*, score, coalesce(score > $threshold, false) AS flagged,
@@ -72,47 +100,68 @@ def inspect(store: Store, scan: Scan, source: Folder, device: str = "auto") -> I
             promised_rate=version.calibration.promised_rate,
             summary=InspectionSummary(
                 **dict(count_results(db, results)),
-                scored=scored,
+                scored=db.count(new),
                 threshold=version.calibration.threshold,
             ),
-            warnings=find_warnings(db, results, work, store, version, cache),
+            warnings=find_warnings(db, results, new, store, version, cache),
         )
         db.write(store.folder, step.index, INDEX, images, "image_id")
         db.write(store.folder, step.results, RESULTS, results, WORST_FIRST)
     return store.commit(step)
 
 
-def _score(
-    db: Workspace,
-    work: Relation,
-    store: Store,
-    version: Version,
-    source: Folder,
-    cache: ScoreCache,
-    attempt: str,
-) -> int:
-    """Score the images of `work` into the cache, and return how many of them were readable."""
-    Progress(f"Loading model {version.version}")
-    from lvad_ops.backbones.inference import enough_for_all_cores
-    from lvad_ops.defects.detectors.detector import DefectDetector
+@dataclass
+class _Scorer:
+    """Scores images into the cache parts of one attempt. It loads the model when it first must."""
 
-    detector = DefectDetector.from_bytes(store.folder.read(version.model))
-    progress = Progress("Inspecting images", db.count(work))
-    prepare, reader = partial(to_frame, size=detector.frame), SourceReader(source)
+    store: Store
+    version: Version
+    reader: SourceReader
+    cache: ScoreCache
+    attempt: str
+    device: str
+    parts_written: int = 0
 
-    def findings(items: list[Row]) -> Iterator[Row]:
-        pictures = decoded(items, reader, max(detector.frame), prepare, PREVIEW_SIDE)
+    def score(
+        self, db: Workspace, work: Relation, first_reading: FirstReading | None = None
+    ) -> Iterator[Row]:
+        """Score the rows of WORK, and yield the identities of those that were unread."""
+        if not (count := db.count(work)):
+            return
+        # Importing torch takes seconds, which a run with nothing new to score is spared.
+        from lvad_ops.backbones.hardware import computing_on
+
+        with computing_on(self.device):
+            detector, progress = self._detector, Progress("Inspecting images", count)
+            prepare, side = partial(to_frame, size=detector.frame), max(detector.frame)
+            rows = db.rows("FROM work ORDER BY paths", work=work)
+            for items in chunked(rows, self.cache.images_per_part):
+                pictures = decoded(
+                    progress.counting(items),
+                    self.reader,
+                    side,
+                    prepare,
+                    PREVIEW_SIDE,
+                    first_reading=first_reading,
+                )
+                if findings := peekable(self._findings(pictures)):
+                    self.cache.write(f"{self.attempt}-{self.parts_written}", findings)
+                    self.parts_written += 1
+                yield from first_reading.take_identities() if first_reading else ()
+
+    @cached_property
+    def _detector(self) -> DefectDetector:
+        Progress(f"Loading model {self.version.version}")
+        from lvad_ops.defects.detectors.detector import DefectDetector
+
+        return DefectDetector.from_bytes(self.store.folder.read(self.version.model))
+
+    def _findings(self, pictures: Iterable[tuple[Row, Pixels | None]]) -> Iterator[Row]:
+        from lvad_ops.backbones.inference import enough_for_all_cores
+
         for batch in chunked(pictures, enough_for_all_cores()):
             if readable := [(row, pixels) for row, pixels in batch if pixels is not None]:
-                scores, heatmaps = detector.score_frames(np.stack([p for _, p in readable]))
+                scores, heatmaps = self._detector.score_frames(np.stack([p for _, p in readable]))
                 for (row, _), score, heatmap in zip(readable, scores, heatmaps, strict=True):
                     row.update(score=float(score), heatmap=list(heatmap))
             yield from (row for row, _ in batch)
-            progress.advance(len(batch))
-
-    scored = 0
-    missing = db.rows("FROM work ORDER BY paths", work=work)
-    for number, items in enumerate(chunked(missing, cache.images_per_part)):
-        cache.write(f"{attempt}-{number}", findings(items))
-        scored += cache.images_in(f"{attempt}-{number}") or 0
-    return scored
