@@ -5,7 +5,6 @@ from __future__ import annotations
 import logging
 import tempfile
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.resources import files
@@ -15,7 +14,9 @@ import numpy as np
 import onnx
 import torch
 from PIL import Image
+from torch import nn
 
+from lvad_ops.backbones.inference import Input
 from lvad_ops.backbones.onnx_runtime import ABOUT, INPUT, NotConvertible, OnnxRuntime, TooLossy
 from lvad_ops.backbones.runtime import About
 from lvad_ops.backbones.torch_runtime import load_embedder
@@ -39,6 +40,10 @@ def convert(settings: FeatureSettings) -> bytes:
     embedder, about = load_embedder(settings, "int8" if settings.precision == "int8" else "float32")
     probe = _photo(_PROBE, about)
     expected = embedder(torch.tensor(probe[None]))
+    is_cnn = _count(embedder, nn.Conv2d) > _count(embedder, nn.Linear)
+    # With fixed ranges, a frame's integers do not depend on the others in its batch.
+    takes_batches = is_cnn and about.precision == "int8"
+    _widen_constants(embedder, about.side)
     try:
         with tempfile.TemporaryDirectory(prefix="lvad-ops-") as scratch, _quietly():
             file = Path(scratch, "model.onnx")
@@ -48,11 +53,12 @@ def convert(settings: FeatureSettings) -> bytes:
                 (torch.tensor(probe[None]),),
                 file,
                 input_names=[INPUT],
+                dynamic_axes={INPUT: {0: "frames"}} if takes_batches else None,
                 opset_version=_OPSET,
                 dynamo=False,
             )
             if about.precision == "int8":
-                _quantize(file, about)
+                _quantize(file, about, is_cnn)
             model = onnx.load(file)
         onnx.helper.set_model_props(model, {ABOUT: about.model_dump_json()})
         data: bytes = model.SerializeToString()
@@ -72,7 +78,18 @@ def convert(settings: FeatureSettings) -> bytes:
     raise NotConvertible(f"{settings.backbone} gives other features in ONNX Runtime.")
 
 
-def _quantize(file: Path, about: About) -> None:
+def _count(model: nn.Module, kind: type[nn.Module]) -> int:
+    return sum(isinstance(module, kind) for module in model.modules())
+
+
+def _widen_constants(embedder: nn.Module, side: int) -> None:
+    """ONNX Runtime takes a twentieth of a CNN's time to spread three means over a frame."""
+    for layer in embedder.modules():
+        if isinstance(layer, Input):
+            layer.mean, layer.std = (t.repeat(1, side, side) for t in (layer.mean, layer.std))
+
+
+def _quantize(file: Path, about: About, is_cnn: bool) -> None:
     """Quantise a CNN's convolutions by fixed ranges, or else a transformer's matrix products."""
     # It is imported after `onnx_runtime`, which has turned the library's telemetry off.
     from onnxruntime import quantization
@@ -84,14 +101,13 @@ def _quantize(file: Path, about: About) -> None:
             return next(self.frames, None)
 
     quantization.quant_pre_process(file, file, skip_symbolic_shape=True)
-    kinds = Counter(node.op_type for node in onnx.load(file).graph.node)
     # Without VNNI, a processor adds two products in 16 bits, which weights within ±64 fit.
     weights = {
         "per_channel": True,
         "reduce_range": True,
         "weight_type": quantization.QuantType.QInt8,
     }
-    if kinds["Conv"] > kinds["MatMul"]:
+    if is_cnn:
         quantization.quantize_static(
             file,
             file,

@@ -43,7 +43,7 @@ class TooLossy(InputError):
 
 
 class OnnxRuntime:
-    # Frames are run one by one, which suits the processor's cache. These only share a thread.
+    # More would not fit the processor's cache.
     batch_size = 4
 
     def __init__(self, model: bytes) -> None:
@@ -54,12 +54,14 @@ class OnnxRuntime:
         self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.about = About.model_validate_json(metadata[ABOUT])
+        self._takes_batches = self._session.get_inputs()[0].shape[0] != 1
 
     def threads(self) -> int:
         return usable_cores()
 
     def embed(self, frames: list[Pixels]) -> Vectors:
-        return np.concatenate([self._session.run(None, {INPUT: f[None]})[0] for f in frames])
+        batches = [np.stack(frames)] if self._takes_batches else [frame[None] for frame in frames]
+        return np.concatenate([self._session.run(None, {INPUT: batch})[0] for batch in batches])
 
 
 def load_converted(settings: FeatureSettings) -> OnnxRuntime:
