@@ -36,16 +36,6 @@ def has_bfloat16(device: torch.device) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
-def has_onednn(device: torch.device) -> bool:
-    """Whether fused convolutions run. Arm builds pack weights for another library."""
-    # These operators are internal, and a later torch may not have them.
-    needed = ("_reorder_convolution_weight", "_convolution_pointwise_", "_is_mkldnn_bf16_supported")
-    if not all(hasattr(torch.ops.mkldnn, name) for name in needed):
-        return False
-    on_x86 = torch.backends.cpu.get_cpu_capability().startswith("AVX")
-    return device.type == "cpu" and on_x86 and bool(torch.backends.mkldnn.is_available())
-
-
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     """Let each torch operation use `count` threads."""

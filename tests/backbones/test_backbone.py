@@ -15,7 +15,6 @@ from safetensors.torch import save_file
 
 from lvad_ops.backbones import conversion, devices, onnx_runtime, torch_runtime
 from lvad_ops.backbones.backbone import Backbone
-from lvad_ops.backbones.fusion import FusedConv, fuse
 from lvad_ops.backbones.weights import load_model
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.settings import FeatureSettings
@@ -147,27 +146,10 @@ def test_a_preset_names_published_weights_and_gives_way_to_what_is_set(preset, b
     assert settings.backbone in timm.list_pretrained()
 
 
-@pytest.mark.parametrize("name", ["test_resnet", "test_efficientnet", "test_byobnet", "test_vit"])
-def test_fusing_changes_no_feature(name):
-    torch.manual_seed(0)
-    model = timm.create_model(name, num_classes=0)
-    batch = torch.randn(4, 3, 160, 160)
-    for parameter in model.requires_grad_(False).parameters():
-        parameter += 0.05 * torch.randn_like(parameter)
-    model(batch)  # gives the batch norms statistics worth folding
-    expected = model.eval()(batch)
-
-    fused = fuse(model, torch.device("cpu"), torch.float32)
-
-    torch.testing.assert_close(fused(batch), expected, atol=1e-3, rtol=1e-3)
-    if name == "test_resnet" and torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        kinds = {type(module) for module in fused.modules()}
-        assert FusedConv in kinds
-        assert torch.nn.BatchNorm2d not in kinds
-
-
-def test_an_images_vector_does_not_depend_on_its_company(tiny):
-    backbone, images = Backbone(FeatureSettings(**tiny)), [red(seed) for seed in range(11)]
+@pytest.mark.parametrize("precision", ["float32", "int8"])
+def test_an_images_vector_does_not_depend_on_its_company(tiny, precision):
+    backbone = Backbone(FeatureSettings(**tiny, precision=precision))
+    images = [red(seed) for seed in range(11)]
 
     together = embed(backbone, images)
 

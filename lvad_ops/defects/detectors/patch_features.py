@@ -8,9 +8,9 @@ from typing import Any
 import timm
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
 from torch.nn.functional import avg_pool2d, interpolate
 
-from lvad_ops.backbones.fusion import fuse
 from lvad_ops.backbones.hardware import best_device
 from lvad_ops.backbones.inference import Input
 from lvad_ops.defects.detectors.scorer import State, compute_dtype
@@ -31,7 +31,9 @@ class PatchFeatures:
             self.weights.load_state_dict(state)
         self._input = self.weights["input"].to(best_device())
         self._dtype = compute_dtype()
-        self._trunk = fuse(copy.deepcopy(self.weights["trunk"]), best_device(), self._dtype)
+        self._trunk = _with_folded_batch_norms(self.weights["trunk"]).to(  # type: ignore[call-overload]
+            best_device(), self._dtype, memory_format=torch.channels_last
+        )
 
     def __call__(self, frames: Images) -> Tensor:
         """Return the frames' patch features, of shape (n, rows, columns, width)."""
@@ -45,6 +47,14 @@ class PatchFeatures:
         )
         coarse = interpolate(coarse, fine.shape[2:], mode="bilinear")
         return torch.cat([fine, coarse], dim=1)[0].permute(1, 2, 0)
+
+
+def _with_folded_batch_norms(trunk: nn.Module) -> nn.Module:
+    """Return a copy of `trunk`, which is faster if it can be traced."""
+    try:
+        return fuse(trunk)
+    except (torch.fx.proxy.TraceError, TypeError, RuntimeError):
+        return copy.deepcopy(trunk)
 
 
 def _trunk(backbone: Any) -> nn.Module:
