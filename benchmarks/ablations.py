@@ -9,6 +9,7 @@ from benchmarks import tables
 from benchmarks.protocol import BRIEF_LEVELS, ROWS, auroc_by_level, lvad
 
 PHOTOS = {name: row for name, row in ROWS.items() if row.split is None}
+ACCURATE = {"preset": "accurate", "precision": "float32"}
 PAPER = {"method": "paper"}
 # LVAD's parameters, and the features' settings.
 CHANGES = {
@@ -16,12 +17,10 @@ CHANGES = {
     "Ergodic normalisation": ({"normalization": "ergodic"}, {}),
     "10 clusters": ({"n_clusters": 10}, {}),
     "1 cluster": ({"n_clusters": 1}, {}),
-    "bfloat16": ({}, {"precision": "bfloat16"}),
     "The preset `fast`": ({}, {"preset": "fast"}),
-    "`fast` in bfloat16": ({}, {"preset": "fast", "precision": "bfloat16"}),
-    "The preset `accurate`": ({}, {"preset": "accurate"}),
+    "The preset `accurate`": ({}, ACCURATE),
     "The paper's method": (PAPER, {}),
-    "Paper, `accurate`": (PAPER, {"preset": "accurate"}),
+    "Paper, `accurate`": (PAPER, ACCURATE),
     "Paper, ergodic": (PAPER | {"normalization": "ergodic"}, {}),
     "Paper, 10 clusters": (PAPER | {"n_clusters": 10}, {}),
 }

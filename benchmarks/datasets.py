@@ -1,16 +1,18 @@
 """Labelled vectors for the accuracy benchmarks. Backbone features are cached on disk."""
 
 import gzip
+from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from lvad_ops.backbones.backbone import Backbone
 from lvad_ops.backbones.identity import cache_key
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
 from lvad_ops.images.decode import decode
-from lvad_ops.settings import FeatureSettings
+from lvad_ops.settings import SMALL_IMAGE_SIDE, FeatureSettings
 
 CACHE = Path(__file__).parent / ".cache"
 # Where Debian's package dataset-fashion-mnist puts it.
@@ -27,15 +29,24 @@ def embed(backbone, paths: list[Path]) -> np.ndarray:
     return np.stack([vector for _, vector in backbone.embed(pixels)])
 
 
-def features(folder: Path, pattern: str = "*/*", **settings) -> Labelled:
-    """Features of the images that match, labelled by their first folder, in name order."""
-    paths = sorted(folder.glob(pattern))
+def features(
+    folder: Path, pattern: str = "*/*", per_class: int | None = None, **overrides
+) -> Labelled:
+    """Features of the images that match, labelled by their first folder, in name order.
+
+    The input size is the one that an audit would choose.
+    """
+    by_class = groupby(sorted(folder.glob(pattern)), lambda path: path.relative_to(folder).parts[0])
+    paths = [path for _, members in by_class for path in islice(members, per_class)]
     if not paths:
         raise SystemExit(f"No images match {folder / pattern}")
-    cached = CACHE / f"{folder.name}-{len(paths)}-{cache_key(FeatureSettings(**settings))}.npy"
+    settings = FeatureSettings(**overrides)
+    if np.median([min(Image.open(path).size) for path in paths[::10]]) <= SMALL_IMAGE_SIDE:
+        settings = settings.for_small_images()
+    cached = CACHE / f"{folder.name}-{len(paths)}-{cache_key(settings)}.npy"
     if not cached.exists():
         CACHE.mkdir(exist_ok=True)
-        np.save(cached, embed(Backbone(FeatureSettings(**settings)), paths))
+        np.save(cached, embed(Backbone(settings), paths))
     names = [path.relative_to(folder).parts[0] for path in paths]
     return np.load(cached), np.unique(names, return_inverse=True)[1]
 

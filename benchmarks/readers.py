@@ -39,7 +39,7 @@ def photos(root: Path, count: int) -> list[Sample]:
 
 
 def read_source(source: Path, store_folder: Path, fetch: bool) -> None:
-    """Scan a source. With `fetch`, also read every image again, as extraction does."""
+    """Scan a source. With `fetch`, also read every image, as extraction does."""
     store = Store(Folder.at(store_folder))
     run = store.start_run("benchmark", "audit", Origin(dag_id="benchmark", run_id="benchmark"))
     step = scan(store, run, Folder.at(source), ScanSettings())

@@ -1,8 +1,10 @@
-"""Extraction and whole audits against a plain float32 timm loop, on the same files in one run."""
+"""Whole audits against a plain float32 timm loop, on the same files in one run."""
 
 import argparse
 import io
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
 import timeit
@@ -32,8 +34,7 @@ from lvad_ops.storage.store import Store
 
 # The plain loop is timed on this many of the files, after it has loaded its model.
 PLAIN_IMAGES = 192
-# With this many, loading our model takes a small share of the time, as the plain loop omits it.
-LARGE_PHOTOS = 1600
+LARGE_PHOTOS = 1280
 
 
 def plain_rate(photos: Path, batch_size: int) -> float:
@@ -72,8 +73,18 @@ def extraction_rate(photos: Path, **overrides) -> float:
         return step.embedded / (time.perf_counter() - start)
 
 
-def audit_rate(photos: Path, home: Path) -> float:
-    facts, seconds, _ = command("audit", photos, "--home", home)
+def released_extraction_rate(release: Path, photos: Path, preset: str) -> float:
+    """The same figure, from the benchmark in a checkout of the first release."""
+    program = (
+        "import sys, pathlib, benchmarks.speed as speed; "
+        "print(speed.extraction_rate(pathlib.Path(sys.argv[1]), preset=sys.argv[2]))"
+    )
+    line = [sys.executable, "-c", program, photos, preset]
+    return float(subprocess.check_output(line, cwd=release).split()[-1])
+
+
+def audit_rate(photos: Path, home: Path, *options: str) -> float:
+    facts, seconds, _ = command("audit", photos, *options, "--home", home)
     return facts["images"] / seconds
 
 
@@ -114,33 +125,40 @@ def lvad_shares_of_kmeans() -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    root = parser.parse_args().data
+    parser.add_argument("release", type=Path, help="a checkout of the first release")
+    arguments = parser.parse_args()
+    root = arguments.data
     paths = sorted(p for name in ("imagenette", "cats_vs_dogs") for p in (root / name).glob("*/*"))
     paths += sorted((root / "cifar10").glob("cat/*"))[: 6000 - len(paths)]
 
-    def compare(what: str, rate: float, plain: float) -> float:
-        tables.row(what, f"{plain:.1f}", f"{rate:.1f}", f"{rate / plain:.1f}x")
-        return rate
-
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
-        every, third = linked(paths, scratch / "every"), linked(paths[::3], scratch / "third")
+        every, tenth = linked(paths, scratch / "every"), linked(paths[::10], scratch / "tenth")
         large = large_photos(paths, scratch / "large", LARGE_PHOTOS)
         # A machine converts each model once, as it downloads it once.
-        for settings in ({}, {"preset": "fast"}, {"precision": "float32"}):
+        for settings in ({}, {"image_size": 160}, {"preset": "fast"}, {"preset": "accurate"}):
             Backbone(AuditSettings(**settings))
         # The batch size that suits the plain loop best.
-        plain, size = max((plain_rate(third, size), size) for size in (8, 32))
-        tables.header("What", "Plain loop, images/s", "lvad-ops, images/s", "Ratio")
-        compare("A cold audit of 6,000 photos", audit_rate(every, scratch / "home"), plain)
-        default = compare("Extraction of those", extraction_rate(every), plain)
-        fast = compare("The preset `fast`", extraction_rate(every, preset="fast"), plain)
-        compare("Of 2,000, in float32", extraction_rate(third, precision="float32"), plain)
-        what = f"{LARGE_PHOTOS:,} JPEGs of 12 megapixels"
-        compare(what, extraction_rate(large), plain_rate(large, size))
+        _, size = max((plain_rate(tenth, size), size) for size in (8, 32))
+
+        def compare(what: str, photos: Path, *options: str) -> None:
+            """The plain loop runs before and after, as the machine's speed drifts."""
+            before = plain_rate(photos, size)
+            rate = audit_rate(photos, Path(tempfile.mkdtemp(dir=scratch)), *options)
+            plain = (before + plain_rate(photos, size)) / 2
+            tables.row(what, f"{plain:.1f}", f"{rate:.1f}", f"{rate / plain:.1f}x")
+
+        tables.header(
+            "A whole cold audit of", "Plain loop, images/s", "lvad-ops, images/s", "Ratio"
+        )
+        compare("6,000 photos", every)
+        compare("Those, with the preset `fast`", every, "--preset", "fast")
+        compare(f"{LARGE_PHOTOS:,} JPEGs of 12 megapixels", large)
+        now = extraction_rate(tenth, preset="accurate")
+        then = released_extraction_rate(arguments.release, tenth, "accurate")
 
     print(f"\nThe plain loop's batches are of {size}.")
-    print(f"`fast` is {fast / default:.2f}x the default.")
+    print(f"`accurate` extracts {now:.1f} images a second, {now / then:.2f}x the release's.")
     for method, share in lvad_shares_of_kmeans().items():
         print(f"LVAD's method {method} takes {share:.2f} of the time of KMeans(300).")
 

@@ -32,11 +32,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--preset", choices=PRESETS)
+    parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()
     sets = dict.fromkeys(("imagenette", "cats_vs_dogs", "cifar10"), "*/*")
     tables.header("Set", "Flagged when clean", "Worst class", *(f"{share:.0%}" for share in LEVELS))
     for name, pattern in {**sets, "defects": "*/train/good/*"}.items():
-        data = datasets.features(arguments.data / name, pattern, preset=arguments.preset)
+        data = datasets.features(
+            arguments.data / name, pattern, preset=arguments.preset, precision=arguments.precision
+        )
         clean = [flagged.mean() for flagged, _ in flags(data, 0)]
         levels = (precision_and_recall(data, share) for share in LEVELS)
         tables.row(name, f"{np.mean(clean):.1%}", f"{max(clean):.1%}", *levels)

@@ -63,7 +63,7 @@ class FeatureSettings(Settings):
     weights: Path | None = None
     """A local file to load in place of the model's published weights."""
     image_size: int | None = Field(None, ge=32, le=1024)
-    """The side that whole frames are resized to. By default, see `for_small_images`."""
+    """The side that frames are resized to. By default the weights' own, or `SMALL_IMAGE_SIDE`."""
     precision: Literal[Precision, "auto"] = "auto"
     device: Device = "auto"
     shard_size: int = Field(5000, ge=1)

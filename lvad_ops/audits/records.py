@@ -101,6 +101,8 @@ class Fit(Step):
     scan: str
     cache_key: str
     backbone: str
+    # None for the size that the weights were made for.
+    image_size: int | None = None
     embedded: int
     classes: list[ClassModel]
     box_classes: list[ClassModel] = []

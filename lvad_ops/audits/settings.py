@@ -107,7 +107,8 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
     weights : path, optional
         A local file to load in place of the backbone's published weights.
     image_size : int, optional
-        The side that images are resized to. By default, the one that the weights were made for.
+        The side that images are resized to. By default, the one that the weights were made for,
+        or 160 for the default backbone if a data set's first images were mostly no larger.
     precision : {"auto", "float32", "bfloat16", "int8"}, default "auto"
         On a processor, "auto" is int8 for the default and the presets' backbones, and else float32.
     device : str, default "auto"

@@ -69,6 +69,7 @@ def fit(
             scan=scan.location,
             cache_key=plan.cache_key,
             backbone=plan.settings.backbone,
+            image_size=plan.settings.image_size,
             embedded=count_embedded(db, plan, files) if scan.has_pixels else 0,
             classes=fit_classes(files, last.classes if last else []),
             box_classes=fit_classes(

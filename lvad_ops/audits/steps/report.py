@@ -36,6 +36,7 @@ def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
         boxes = box_tiles(db, audit, ranked, images) if summary.boxes else None
         values = {
             "backbone": audit.fit.backbone,
+            "image_size": audit.fit.image_size,
             "breaches": breaches,
             "titles": summary.titles,
             "galleries": report_cards.galleries(
