@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: install demo test test-slow test-release lint constraints
+.PHONY: install demo test test-slow test-release test-airflow lint constraints
 
 install: $(INSTALLED)
 
@@ -24,6 +24,15 @@ test-slow: $(INSTALLED)
 
 test-release: $(INSTALLED)
 	$(PYTEST) -m release
+
+# The oldest supported version and the newest. Providers are kept where they allow it.
+AIRFLOW_VERSIONS ?= 3.2.0 3.4.1
+test-airflow: $(INSTALLED)
+	@rm $(INSTALLED)
+	set -e; for version in $(AIRFLOW_VERSIONS); do \
+		$(BIN)/pip install --quiet --editable '.[dev]' "apache-airflow==$$version"; \
+		$(PYTEST) -m 'not release' tests/airflow/test_d*.py tests/airflow/test_watching.py tests/web/test_pages.py; \
+	done
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -13,7 +13,7 @@ from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError
 from lvad_ops.progress import Progress
 from lvad_ops.scans.cached import as_work, locate_images
-from lvad_ops.scans.completion import complete_scan, most_complete
+from lvad_ops.scans.completion import complete_scan, latest_attempt
 from lvad_ops.scans.records import IDENTITIES, Scan
 from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder
@@ -30,9 +30,9 @@ def finished_plan(store: Store, extractions: Sequence[Extraction]) -> Plan:
     raise InputError("Fitting needs the output of every shard of one plan.")
 
 
-def completed_scan(store: Store, plan: Plan) -> Scan:
+def scan_as_read(store: Store, plan: Plan) -> Scan:
     """Return the plan's scan, with what the shards have learned of its unread files."""
-    scan = most_complete(store, store.step(plan.scan, Scan))
+    scan = latest_attempt(store, store.step(plan.scan, Scan))
     if not scan.unread:
         return scan
     tables = threaded_map(
@@ -57,10 +57,12 @@ def locate_features(
     """Return a row of the cache's catalogue for each image and box."""
 
     def embed(wanted: Relation) -> None:
+        if not store.step(plan.scan, Scan).has_pixels:
+            return
         work = as_work(db, files, wanted)
         Embedder(store, plan, new_attempt(), SourceReader(open_source())).embed_images(
             db.rows("FROM work ORDER BY paths", work=work),
-            Progress("Embedding images at their bit depth", db.count(work)),
+            Progress("Embedding the remaining images", db.count(work)),
         )
 
     items, features = all_to_embed(db, files, boxes), FeatureCache(store, plan.cache_key)

@@ -77,7 +77,7 @@ def _converted(settings: FeatureSettings) -> Runtime:
     if settings.precision == "int8" or (settings.precision == "auto" and is_measured):
         try:
             return load_converted(settings.model_copy(update={"precision": "int8"}))
-        except TooLossy:
+        except (TooLossy, NotConvertible):
             if settings.precision == "int8":
                 raise
     return load_converted(settings.model_copy(update={"precision": "float32"}))

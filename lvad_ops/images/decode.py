@@ -26,7 +26,7 @@ from lvad_ops.images.raster import Raster
 from lvad_ops.images.samples import STRIP_PIXELS, strips
 from lvad_ops.methods import copies
 
-# Part of every cache key: raise it when a decoded pixel, a measure or int8's rounding changes.
+# Part of every cache key: raise it when a decoded pixel or a measure changes.
 DECODER_VERSION = 3
 # Raise it when `probe` would say something else of a file, and say in the scan which files.
 PROBE_VERSION = 1

@@ -8,12 +8,14 @@ from datetime import timedelta
 from typing import Any
 
 import pyarrow as pa
+from more_itertools import unique_everseen
 
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import MODEL_CACHE, Fit, Plan
 from lvad_ops.defects.inspection.records import Inspection, ScoreCache
 from lvad_ops.retention.runs import RunFiles
-from lvad_ops.retention.sweeper import GRACE, Sweeper
+from lvad_ops.retention.sweeper import GRACE, Sweeper, is_draft
+from lvad_ops.scans.completion import latest_attempt
 from lvad_ops.scans.records import Scan
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.storage.checkpoints import CHECKPOINT_CACHE
@@ -44,8 +46,8 @@ class CacheNeeds:
             kind, location = step.partition("/")[0], f"{run.location}/{step}"
             if kind == Plan.kind:
                 plan = self.store.step(location, Plan)
-                read = (f.path for f in run.files.values() if f.path.startswith(plan.identities))
-                self._want(plan, *read)
+                tables = (f.path for f in run.files.values() if not is_draft(f))
+                self._want(plan, *(path for path in tables if path.startswith(plan.identities)))
             elif kind == Inspection.kind:
                 self._want(self.store.step(location, Inspection))
             elif kind == Fit.kind:
@@ -57,7 +59,7 @@ class CacheNeeds:
 
     def _want(self, step: Plan | Inspection, *identities: str) -> None:
         """`identities` are the tables on the files that the step's scan left unread."""
-        files = self.store.step(step.scan, Scan).files
+        files = latest_attempt(self.store, self.store.step(step.scan, Scan)).files
         if self.store.folder.exists(files):
             batches = (
                 batch
@@ -82,7 +84,7 @@ def prune_caches(needs: CacheNeeds, settings: RetentionSettings, sweeper: Sweepe
     for kind, age in retired_for.items():
         for key in store.folder.names(kind.home):
             cache = kind(store, key)
-            _compact(needs.db, cache, needs.wanted[key], sweeper)
+            _compact(needs, cache, needs.wanted[key], sweeper)
             for name, part in cache.parts().items():
                 if (
                     age
@@ -98,17 +100,21 @@ def prune_caches(needs: CacheNeeds, settings: RetentionSettings, sweeper: Sweepe
         sweeper.delete(f for f in files if sweeper.is_old(f) and f.path not in needs.referred_to)
 
 
-def _compact(db: Workspace, cache: PartCache, wanted: Relation, sweeper: Sweeper) -> None:
-    """Copy the wanted rows of small and sparse parts into full ones, and then retire them."""
+def _compact(needs: CacheNeeds, cache: PartCache, wanted: Relation, sweeper: Sweeper) -> None:
+    """Copy the wanted rows of small and sparse parts into full ones, and then retire them.
+
+    Of an image's copies, those that a run refers to are wanted, as its next run looks only there.
+    """
+    db = needs.db
     cached = cache.catalogue(db, cache.in_use())
     sparse = db.rows(
         """
         WITH marked AS (
             SELECT part, "row", NOT transient AND split_part(image_id, '@', 1) IN (
                 SELECT content_id FROM wanted
-            ) AND row_number() OVER (
+            ) AND (part IN (SELECT unnest($referred_to::VARCHAR[])) OR row_number() OVER (
                 PARTITION BY image_id ORDER BY transient, error NULLS FIRST, part
-            ) = 1 AS is_wanted
+            ) = 1) AS is_wanted
             FROM cached
         )
         SELECT part, count(*) AS size,
@@ -117,6 +123,7 @@ def _compact(db: Workspace, cache: PartCache, wanted: Relation, sweeper: Sweeper
         """,
         cached=cached,
         wanted=wanted,
+        referred_to=list(needs.referred_to),
         full=cache.images_per_part,
     )
     listed = cache.parts()
@@ -124,7 +131,8 @@ def _compact(db: Workspace, cache: PartCache, wanted: Relation, sweeper: Sweeper
     db.drop(cached)
     if len(old) < MIN_PARTS_TO_MERGE:
         old = [part for part in old if 2 * len(part["rows"]) < part["size"]]
-    cache.write_merged(row for part in old for row in _wanted_rows(cache, part))
+    rows = (row for part in old for row in _wanted_rows(cache, part))
+    cache.write_merged(unique_everseen(rows, lambda row: (row["image_id"], row["error"])))
     for part in old:
         cache.retire(part["part"])
 

@@ -10,6 +10,7 @@ from datetime import timedelta
 from itertools import groupby
 
 from lvad_ops.audits.history.earlier_audits import find_baseline, last_accepted
+from lvad_ops.audits.records import Fit
 from lvad_ops.audits.summary import Checks
 from lvad_ops.defects.records import Selection
 from lvad_ops.defects.versions import Models
@@ -23,7 +24,7 @@ _IN_A_STEP = re.compile(rf"([a-z]+/{ATTEMPT})/.*")
 # An audit's intermediate files. Repeating its tasks recreates them, and no task's output names
 # them.
 _WORKING_FILES = re.compile(
-    r"held|scan/.*/(listed|sample|inventory|annotations)\.parquet|plan/.*\.parquet"
+    r"held|scan/.*/(sample|inventory|annotations)\.parquet|plan/.*\.parquet"
     r"|fit/.*/index\.parquet|score/.*/(neighbours|box-.*)\.parquet"
     r"|check/.*/(clean|findings)\.csv|report/.*/gallery/.*\.parquet"
 )
@@ -77,6 +78,9 @@ def thin_runs(
         # An inspection's heatmaps are evidence, of images that have often been moved on.
         elif pipeline == "audit":
             sweeper.delete(f for path, f in run.files.items() if _WORKING_FILES.fullmatch(path))
+            if Fit.kind in run.kinds:
+                # The scan has been completed, so a repeat does not need its first table.
+                sweeper.delete(f for f in run.files.values() if f.name == "listed.parquet")
 
 
 def _runs(store: Store, name: str, pipeline: Pipeline) -> Iterator[RunFiles]:

@@ -39,14 +39,23 @@ def image_id(content_id: str, bit_depth: int | None, revision: int | None) -> st
 def baseline_scan(store: Store, run: Run, source: str) -> Scan | None:
     """Return the scan whose bit depths a new scan continues from, if there is one.
 
-    That is the last scan whose gate did not fail, provided that it detected its depths from this
-    same source.
+    That is the last complete scan whose gate did not fail, provided that it detected its depths
+    from this same source.
     """
     for earlier in store.steps(run.name, run.pipeline, Scan, before=run):
         verdict = store.latest(earlier.run_location, Verdict)
-        if verdict is None or verdict.accepted:
+        if not earlier.unread and (verdict is None or verdict.accepted):
             return earlier if earlier.given == source and not earlier.bit_depth_given else None
     return None
+
+
+def expected_depths(store: Store, scan: Scan) -> Depths:
+    """Return the depths that the unread files of `scan` are likely to be shown at."""
+    if scan.bit_depth_given:
+        return depths_meant_by(scan.bit_depth, {})
+    baseline = baseline_scan(store, store.run_of(scan), scan.given)
+    earlier = model_depths(baseline.bit_depths, baseline.bit_depth, {}) if baseline else {}
+    return earlier | (scan.bit_depths or {})
 
 
 def choose_scan_depths(

@@ -108,9 +108,9 @@ def locate_images(
     `searched` names the parts that a `Search` read, and `own_parts` is the prefix of those that
     this run wrote. Transient errors count only in the latter.
 
-    A high-bit-depth image may have been cached at another depth than the complete scan gives it.
-    `compute` is called with the `image_id` of those, and must cache them in parts of this run.
-    Raise `Unavailable` if any other image is no longer cached.
+    `compute` is called with the `image_id` of any that the cache lacks, and caches those that it
+    can in parts of this run. Mostly they are high-bit-depth images, which were cached at another
+    depth than the complete scan gives them. Raise `Unavailable` if any is still missing.
     """
 
     def look_in(parts: Iterable[str]) -> tuple[Relation, Relation]:
@@ -126,17 +126,15 @@ def locate_images(
         )
         return images, db.table(f"SELECT DISTINCT image_id {_LACKING}", items=items, cached=images)
 
-    def likely_parts() -> list[str]:
-        return [name for name in cache.in_use() if name in known or name.startswith(own_parts)]
-
     known = set(searched)
-    images, lost = look_in(likely_parts())
-    at_other_depth = db.table(r"FROM lost WHERE regexp_matches(image_id, '@\d')", lost=lost)
-    if db.count(at_other_depth):
-        compute(at_other_depth)
-        images, lost = look_in(likely_parts())
+    images, lost = look_in(
+        name for name in cache.in_use() if name in known or name.startswith(own_parts)
+    )
     if db.count(lost):
         # Parts may have been merged since the search, or retired with no copy made.
+        images, lost = look_in(cache.parts())
+    if db.count(lost):
+        compute(lost)
         images, lost = look_in(cache.parts())
     if count := db.count(lost):
         raise Unavailable(

@@ -58,7 +58,7 @@ def with_image_ids(
     return files, {"bit_depth": setting or main_depth(depths), "bit_depths": depths}
 
 
-def most_complete(store: Store, scan: Scan) -> Scan:
+def latest_attempt(store: Store, scan: Scan) -> Scan:
     """Return the attempt that has completed `scan`, if it needed one and has one."""
     return (scan.unread and store.latest(scan.run_location, Scan)) or scan
 

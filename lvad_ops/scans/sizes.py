@@ -20,17 +20,12 @@ _MOST_BYTES = 2**18
 def has_small_images(inventory: Inventory, files: Relation) -> tuple[bool, list[Row]]:
     """Return whether most short sides are at most `SMALL_IMAGE_SIDE`, and the rows of `SAMPLE`.
 
-    The sample is spread evenly over the distinct file sizes, so that names, order and copies do not
-    change it.
+    The sample is spread evenly over the files' sizes, so that their names and order do not matter.
     """
     query = f"""
-        WITH by_size AS (
-            SELECT DISTINCT ON (size) path, raw_path, content_id, size, width, height FROM files
-            WHERE status = 'ok' ORDER BY size, path
-        )
-        SELECT DISTINCT ON (share) *, paths: [{ADDRESS}],
-               share: (row_number() OVER (ORDER BY size) - 1) * {_SAMPLE} // count(*) OVER ()
-        FROM by_size ORDER BY share, size
+        SELECT DISTINCT ON (share) paths: [{ADDRESS}], content_id, size, width, height,
+               share: (row_number() OVER (ORDER BY size, path) - 1) * {_SAMPLE} // count(*) OVER ()
+        FROM files WHERE status = 'ok' ORDER BY share, size, path
     """
     sample = list(inventory.db.rows(query, files=files))
     candidates = [row for row in sample if row["size"] <= _MOST_BYTES]

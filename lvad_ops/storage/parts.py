@@ -18,7 +18,7 @@ from more_itertools import chunked
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.storage.store import ATTEMPT, Store, new_attempt
-from lvad_ops.storage.tables import Relation, Workspace, to_batches, write_batches
+from lvad_ops.storage.tables import Relation, Workspace, create_table, to_batches
 from lvad_ops.storage.walking import File, walk
 
 log = logging.getLogger(__name__)
@@ -112,11 +112,11 @@ class PartCache:
         return [name for name, rows in zip(suspects, first_rows, strict=True) if not rows]
 
     def write(self, part: str, rows: Iterable[Mapping[str, Any]]) -> None:
-        """Write `rows` as a new part with the name `part`."""
+        """Write `rows` as the part `part`, unless it exists: a run may refer to its rows."""
         if self.former_home:
             # A run that began before an upgrade has not claimed the new home.
             self._store.claim_folders()
-        write_batches(
+        create_table(
             self._folder, self._path(part), self.schema, to_batches(rows, self.schema, _ROW_GROUP)
         )
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import IO, Any, Self
 
 import duckdb
 import pyarrow as pa
@@ -51,10 +52,21 @@ def write_batches(
     folder: Folder, path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
 ) -> None:
     """Write a Parquet file atomically, with checksums and one row group for each batch."""
-    with (
-        folder.writing(path) as file,
-        pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer,
-    ):
+    with folder.writing(path) as file:
+        _write_parquet(file, schema, batches)
+
+
+def create_table(
+    folder: Folder, path: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]
+) -> None:
+    """Write a small Parquet file, unless another attempt at the same work has done so first."""
+    with io.BytesIO() as file:
+        _write_parquet(file, schema, batches)
+        folder.create(path, file.getvalue())
+
+
+def _write_parquet(file: IO[bytes], schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+    with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
         for batch in batches:
             writer.write_batch(batch.select(schema.names).cast(schema))
 

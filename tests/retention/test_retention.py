@@ -81,6 +81,31 @@ def test_nightly_runs_on_changing_files_keep_the_cache_small_and_whole(
     assert runs[-1].column("score") == audit(source, store=source.parent / "fresh").column("score")
 
 
+def test_an_image_that_was_embedded_twice_is_kept_where_each_data_set_looks(
+    audit, store, source, tiny, monkeypatch
+):
+    monkeypatch.setattr(FeatureCache, "images_per_part", 4)
+    monkeypatch.setattr("lvad_ops.scans.cached.LEAST_PARTS_SEARCHED", 1)
+    monkeypatch.setattr("lvad_ops.scans.cached.PARTS_SEARCHED_PER_PART", 0)
+    other = put(source.parent / "other", many("a", red, 4) | many("b", blue, 4))
+    steps.run_audit(store, other, AuditSettings(**tiny), name="other")
+    assert audit(put(source, many("", red, 4))).summary.embedded == 4
+
+    prune_fully(store, ONE_WHOLE)
+
+    assert audit(source).summary.embedded == 0
+
+
+def test_a_shard_that_is_writing_does_not_stop_the_pruning(audit, store, source, caplog):
+    def prune_beside_a_draft(store, plan):
+        store.folder.write(f"{plan.identities}.{'0' * 32}.tmp", b"")
+        prune(store, ONE_WHOLE)
+
+    audit(put(source, many("", red, 3)), meanwhile=prune_beside_a_draft)
+
+    assert "not pruned" not in caplog.text
+
+
 def test_by_default_an_old_run_keeps_all_that_its_tasks_pointed_to(audit, store, source, tmp_path):
     old = audit(put(source, many("", red, 10) | {"odd.png": blue(0)}))
     audit(source)

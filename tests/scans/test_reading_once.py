@@ -67,11 +67,12 @@ def test_a_high_bit_depth_image_is_decoded_once(audit, source, monkeypatch):
     assert len(decoded) == 1
 
 
+def frame(seed, white):
+    return tiff(np.rint(np.asarray(red(seed).convert("L")) * (white / 100)).astype("u2"))
+
+
 @pytest.mark.parametrize("shard_size", [1, 100])
 def test_dark_frames_that_are_read_first_get_the_depth_of_the_whole_set(audit, source, shard_size):
-    def frame(seed, white):
-        return tiff(np.rint(np.asarray(red(seed).convert("L")) * (white / 100)).astype("u2"))
-
     dark = {f"a{n}.tif": frame(n, 700) for n in range(2)}
     lit = {f"b{n}.tif": frame(2 + n, 3000) for n in range(4)}
 
@@ -80,6 +81,38 @@ def test_dark_frames_that_are_read_first_get_the_depth_of_the_whole_set(audit, s
     assert {image.split("@")[1] for image in result.column("image_id").values()} == {"12"}
     assert result.summary.embedded == result.summary.images == 6
     assert audit(source).summary.embedded == 0
+
+
+def test_dark_frames_keep_the_earlier_depth_although_a_run_died_in_between(
+    store, audit, source, tiny, reads
+):
+    audit(put(source, {f"{n}.tif": frame(n, 3000) for n in range(4)}))
+    planned(store, put(source, {f"{n}.tif": frame(n, 200) for n in range(4)}), **tiny)
+    reads.clear()
+
+    result = audit(source)
+
+    assert {image.split("@")[1] for image in result.column("image_id").values()} == {"12"}
+    assert reads["0.tif"] == 1
+
+
+def test_an_attempt_that_ends_late_does_not_replace_a_part(store):
+    features = FeatureCache(store, "key")
+    for ids in ("ab", "ba"):
+        features.write("part", [{"image_id": image, "passing": False} for image in ids])
+
+    assert [row["image_id"] for row in features.rows("part", [0, 1])] == ["a", "b"]
+
+
+def test_a_file_that_changes_between_two_attempts_is_still_audited(audit, source):
+    def attempt_that_dies_before_its_identities(store, plan):
+        extract.extract(store, plan, 0, Folder.at(source))
+        shutil.rmtree(store.folder.full(plan.identities))
+        put(source, {"000.png": blue(0)})
+
+    result = audit(put(source, many("", red, 3)), meanwhile=attempt_that_dies_before_its_identities)
+
+    assert result.summary.images == 3
 
 
 def test_a_retry_that_has_its_part_but_not_its_identities_embeds_nothing(
@@ -161,6 +194,12 @@ def test_the_input_size_follows_most_images(store, source, small, large, setting
     put(source, {f"{n}.jpg": encoded(scene(n, s), "JPEG") for n, s in enumerate(sizes)})
 
     assert planned(store, source, **settings).settings.image_size == side
+
+
+def test_a_few_icons_do_not_outvote_frames_that_all_have_one_file_size(store, source):
+    frames = {f"{n}.bmp": encoded(scene(n, (300, 200)), "BMP") for n in range(20)}
+
+    assert planned(store, put(source, frames | many("", red, 2))).settings.image_size is None
 
 
 def test_a_data_set_keeps_its_first_input_size(store, source):

@@ -16,9 +16,9 @@ from lvad_ops.audits.records import Extraction, Plan
 from lvad_ops.backbones.identity import cache_key
 from lvad_ops.backbones.runtime import Vectors
 from lvad_ops.errors import InputError
-from lvad_ops.images.depth import model_depths
 from lvad_ops.images.frames import Pixels
 from lvad_ops.progress import Progress
+from lvad_ops.scans.bit_depth import expected_depths
 from lvad_ops.scans.first_reading import FirstReading, reader_for
 from lvad_ops.scans.pictures import decoded
 from lvad_ops.scans.records import IDENTITIES, Scan
@@ -26,7 +26,7 @@ from lvad_ops.settings import FeatureSettings
 from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
-from lvad_ops.storage.tables import Row, read_batches, to_batches, write_batches
+from lvad_ops.storage.tables import Row, create_table, read_batches, to_batches
 
 if TYPE_CHECKING:
     from lvad_ops.backbones.backbone import Backbone
@@ -46,7 +46,7 @@ def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
 
     first_reading = FirstReading(
         read_batches(store.folder, plan.cached_keys) if scan.unread else [],
-        model_depths(None if scan.bit_depth_given else scan.bit_depths, scan.bit_depth, {}),
+        expected_depths(store, scan) if scan.unread else {},
         is_fixed=scan.bit_depth_given,
     )
     embedded = 0
@@ -98,7 +98,7 @@ class Embedder:
                     consume(self._reader.map(first_reading.identify, unread))
             rows = first_reading.take_identities() if first_reading else []
             if not is_identified:
-                write_batches(self._folder, identities, IDENTITIES, to_batches(rows, IDENTITIES))
+                create_table(self._folder, identities, IDENTITIES, to_batches(rows, IDENTITIES))
             embedded += self._features.images_in(part) or 0
         return embedded
 

@@ -19,7 +19,7 @@ from lvad_ops.audits.copy_groups import group_copies
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import AUDIT_INDEX, MODEL_CACHE, ClassModel, Extraction, Fit, Plan
 from lvad_ops.audits.settings import AuditSettings
-from lvad_ops.audits.shards import completed_scan, count_embedded, finished_plan, locate_features
+from lvad_ops.audits.shards import count_embedded, finished_plan, locate_features, scan_as_read
 from lvad_ops.methods import lvad
 from lvad_ops.progress import Progress
 from lvad_ops.scans.cached import final_statuses, require_an_image
@@ -40,10 +40,10 @@ def fit(
 ) -> Fit:
     """Group the copies among the embedded images, and fit or reuse a model for each class.
 
-    `open_folder` reaches the source, for any image that a shard embedded at the wrong bit depth.
+    `open_folder` reaches the source, for any image that the cache turns out to lack.
     """
     plan = finished_plan(store, extractions)
-    scan = completed_scan(store, plan)
+    scan = scan_as_read(store, plan)
     features = FeatureCache(store, plan.cache_key)
     duplicates = registry.load_check("duplicates", settings.checks)
     assert isinstance(duplicates, DuplicateCheck)

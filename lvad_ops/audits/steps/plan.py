@@ -13,7 +13,7 @@ from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import Fit, Plan
 from lvad_ops.backbones.identity import cache_key
 from lvad_ops.scans.cached import as_work, search_cache, with_unread
-from lvad_ops.scans.completion import most_complete
+from lvad_ops.scans.completion import latest_attempt
 from lvad_ops.scans.first_reading import KEYS, keys_of
 from lvad_ops.scans.records import FILES, WORK, Scan
 from lvad_ops.settings import FeatureSettings
@@ -30,7 +30,7 @@ def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = 
     There is always at least one shard, even if it is empty, because Airflow skips the tasks that
     follow an empty map.
     """
-    scan = most_complete(store, scan)
+    scan = latest_attempt(store, scan)
     if scan.has_small_images:
         settings = settings.for_small_images()
     key = cache_key(settings) if scan.has_pixels else settings.backbone

@@ -21,7 +21,7 @@ from lvad_ops.images.frames import Pixels, to_frame
 from lvad_ops.progress import Progress
 from lvad_ops.scans import cached
 from lvad_ops.scans.bit_depth import at_model_depth
-from lvad_ops.scans.completion import complete_scan, most_complete
+from lvad_ops.scans.completion import complete_scan, latest_attempt
 from lvad_ops.scans.first_reading import FirstReading, keys_of
 from lvad_ops.scans.pictures import decoded
 from lvad_ops.scans.records import FILES, IDENTITIES, INDEX, RESULTS, WORST_FIRST, Scan
@@ -47,7 +47,7 @@ def inspect(store: Store, scan: Scan, source: Folder, device: str = "auto") -> I
         raise NothingToDo(f"{name} has no live model yet. Train one first.")
     key = f"{version.model_digest[:32]}-{DECODER_VERSION}"
     cache, location = ScoreCache(store, key), store.new_step(scan.run_location, Inspection)
-    attempt, scan = location.rpartition("/")[2], most_complete(store, scan)
+    attempt, scan = location.rpartition("/")[2], latest_attempt(store, scan)
     scorer = _Scorer(store, version, SourceReader(source), cache, attempt, device)
     with Workspace() as db:
 
