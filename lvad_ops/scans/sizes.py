@@ -41,5 +41,5 @@ def _measure(row: Row, data: Fetched) -> Row:
     if isinstance(data, bytes):
         row.update(address=row["paths"][0], data=data)
         with suppress(UnreadableImage):
-            row.update(vars(probe(data)))
+            row.update(vars(probe(data, find_depth=False)))
     return row
