@@ -75,12 +75,14 @@ def test_only_a_changed_object_is_downloaded_again(audit, link, prefix, source, 
 
 
 def test_a_first_audit_fetches_each_object_once(link, prefix, source, files, tiny):
+    for path, image in many("blue/", blue, 10).items():
+        source.write(path, encoded(image))
     link.requests.clear()
 
     run_audit(Store(link.folder(f"{prefix}/store")), source, AuditSettings(**tiny, shard_size=4))
 
     for_images = [request for request in link.requests if ".png " in request]
-    assert len(set(for_images)) == len(for_images) == len(files)
+    assert len(set(for_images)) == len(for_images) == len(files) + 10
     assert all(request.startswith("GET") for request in for_images)
 
 
@@ -101,10 +103,12 @@ def test_a_long_outage_fails_the_task_and_marks_no_image_unreadable(link, source
             extract(store, plan, 0, source)
         link.is_up = True
 
+    # The scan fetches 15 files to see their size, which the shard then need not.
+    source.write("red/more.png", encoded(red(99)))
     store = Store(Folder.at(tmp_path))
     summary = run_audit(store, source, AuditSettings(**tiny), meanwhile=attempt_while_down).summary
 
-    assert (summary.images, summary.unreadable) == (15, 0)
+    assert (summary.images, summary.unreadable) == (16, 0)
 
 
 def test_an_outage_of_the_store_costs_no_cached_features(audit, link):
