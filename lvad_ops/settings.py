@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Precision = Literal["float32", "bfloat16", "int8"]
@@ -13,7 +14,6 @@ LayoutName = Literal[
     "auto", "folders", "flat", "archives", "manifest", "imagefolder", "parquet", "webdataset",
     "coco", "yolo",
 ]  # fmt: skip
-Device = Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
 
 PRESETS = {
     "fast": {"backbone": "resnet18.tv_in1k", "image_size": 128},
@@ -21,6 +21,15 @@ PRESETS = {
 }
 # The default backbone's input size for a data set whose images are mostly no larger than this.
 SMALL_IMAGE_SIDE = 160
+
+
+def _check_device(device: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:[0-9]+)?", device):
+        raise ValueError(f"{device!r} is no device. Use auto, cpu, cuda, or such as cuda:1")
+    return device
+
+
+Device = Annotated[str, AfterValidator(_check_device)]
 
 
 class Settings(BaseModel):

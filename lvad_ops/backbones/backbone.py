@@ -55,8 +55,13 @@ class Backbone:
 
 def _choose_runtime(settings: FeatureSettings) -> Runtime:
     """ONNX Runtime serves the processor, and torch a GPU and what ONNX Runtime cannot do."""
-    # A GPU has no int8 that gives the same features, so it leaves such a cache to the processor.
-    device = "cpu" if settings.precision == "int8" else resolve_device(settings.device)
+    device = resolve_device(settings.device)
+    if device != "cpu" and settings.precision == "int8":
+        log.warning(
+            "These features are in int8, which a GPU cannot match, so the processor is used. To "
+            "use the GPU, set the precision to bfloat16 or float32, which embeds all images again."
+        )
+        device = "cpu"
     if device == "cpu" and settings.precision != "bfloat16":
         try:
             return _converted(settings)

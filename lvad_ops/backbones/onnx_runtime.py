@@ -76,14 +76,19 @@ def load_converted(settings: FeatureSettings) -> OnnxRuntime:
             stack.enter_context(FileLock(file.with_suffix(".lock")))
         if runtime := _load(file):
             return runtime
-        Progress(f"Converting {settings.backbone}, which is done once")
+        Progress(f"Converting {settings.backbone} for this machine")
         from lvad_ops.backbones.conversion import convert
 
         model = convert(settings)
         try:
             Folder.at(file.parent).write(file.name, model)
         except (LvadOpsError, OSError) as error:
-            log.warning("The converted model is not kept: %s Set %s.", error, CACHE_VARIABLE)
+            log.warning(
+                "The converted model is not kept, so each run converts it again. Set %s to a "
+                "folder that can be written to. (%s)",
+                CACHE_VARIABLE,
+                error,
+            )
     return OnnxRuntime(model)
 
 

@@ -51,7 +51,7 @@ def audit(
     ] = None,
     weights: options.WeightsOption = None,
     image_size: Annotated[
-        int | None, typer.Option(help="The backbone's input side.", show_default="160 or its own")
+        int | None, typer.Option(help="The backbone's input side.", show_default="suits the images")
     ] = None,
     precision: Annotated[
         str, typer.Option(help="auto, float32, bfloat16 or int8.")

@@ -42,7 +42,8 @@ WeightsOption = Annotated[
     typer.Option(resolve_path=True, help="A local weights file for the backbone."),
 ]
 DeviceOption = Annotated[
-    str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="a GPU if there is one")
+    str | None,
+    typer.Option(help="auto, cpu, cuda or cuda:N.", show_default="a GPU if there is one"),
 ]
 BitDepthOption = Annotated[
     int | None,

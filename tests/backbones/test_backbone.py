@@ -98,8 +98,18 @@ def test_a_device_that_is_not_there_is_refused(tiny, monkeypatch):
     monkeypatch.setattr(devices, "count_gpus", lambda: 1)
 
     assert [*map(devices.resolve_device, ["auto", "cuda", "cpu"])] == ["cuda:0", "cuda:0", "cpu"]
-    with pytest.raises(InputError, match="cuda:1 is not there"):
-        Backbone(FeatureSettings(**tiny, device="cuda:1"))
+    for precision in ("auto", "int8"):
+        with pytest.raises(InputError, match="cuda:1 is not there"):
+            Backbone(FeatureSettings(**tiny, device="cuda:1", precision=precision))
+    with pytest.raises(ValueError, match="Use auto, cpu, cuda"):
+        FeatureSettings(device="gpu")
+
+
+def test_a_gpu_that_int8_leaves_idle_is_pointed_out(tiny, monkeypatch, caplog):
+    monkeypatch.setattr(devices, "count_gpus", lambda: 1)
+
+    assert Backbone(FeatureSettings(**tiny, precision="int8")).precision == "int8"
+    assert "the processor is used" in caplog.text
 
 
 def test_a_gpus_fault_is_reported_as_one_and_claims_no_cache(audit, source, tmp_path, monkeypatch):
