@@ -116,30 +116,39 @@ def assign_groups(db: Workspace, new: Relation, known: Relation) -> Relation:
 
 def number_samples(db: Workspace, grouped: Relation, known: Relation) -> Relation:
     """Give a `position` to the known images and then the new, of each group with a new image."""
+    groups = db.table(
+        "SELECT *, nth: row_number() OVER () FROM "
+        "(SELECT DISTINCT pooled, label FROM grouped WHERE arrived AND NOT untested)",
+        grouped=grouped,
+    )
+    candidates = db.table(
+        """
+        SELECT k.* EXCLUDE (label), nth FROM known k
+        JOIN groups g ON g.label IS NOT DISTINCT FROM k.label WHERE part IS NOT NULL AND NOT pooled
+        UNION ALL
+        SELECT k.* EXCLUDE (label), nth FROM known k, (FROM groups WHERE pooled)
+        WHERE part IS NOT NULL
+        """,
+        known=known,
+        groups=groups,
+    )
+    # A window that counts over millions of rows takes DuckDB many minutes once they spill to disk.
     return db.table(
         """
-        WITH groups AS (SELECT DISTINCT pooled, label FROM grouped WHERE arrived AND NOT untested),
-        sides AS (
-            SELECT n.*, is_new: true FROM grouped n SEMI JOIN groups g
-                ON n.pooled = g.pooled AND n.label IS NOT DISTINCT FROM g.label
+        WITH sides AS (
+            SELECT n.* EXCLUDE (pooled, label), nth, is_new: true FROM grouped n
+            JOIN groups g ON n.pooled = g.pooled AND n.label IS NOT DISTINCT FROM g.label
             UNION ALL BY NAME
-            SELECT k.* EXCLUDE (label), g.label, g.pooled, is_new: false
-            FROM (FROM known WHERE part IS NOT NULL) k
-            JOIN groups g ON g.label IS NOT DISTINCT FROM k.label AND NOT g.pooled
-            UNION ALL BY NAME
-            SELECT * EXCLUDE (label), pooled: true, is_new: false FROM known
-            WHERE part IS NOT NULL AND EXISTS (FROM groups WHERE pooled)
-        )
-        SELECT *,
+            SELECT *, is_new: false FROM candidates
+            QUALIFY row_number() OVER (PARTITION BY nth ORDER BY image_id) <= $most
+        ),
+        counts AS (SELECT nth, present: count(*) FILTER (is_present) FROM candidates GROUP BY nth)
+        SELECT sides.* EXCLUDE (nth), pooled, label, known_present: coalesce(present, 0),
                position: row_number() OVER (ORDER BY pooled, label, is_new, suspect, image_id) - 1
-        FROM (
-            SELECT *, known_present: count(*) FILTER (is_present) OVER (PARTITION BY pooled, label)
-            FROM sides
-            QUALIFY is_new
-                OR row_number() OVER (PARTITION BY pooled, label, is_new ORDER BY image_id) <= $most
-        )
+        FROM sides JOIN groups USING (nth) LEFT JOIN counts USING (nth)
         """,
         grouped=grouped,
-        known=known,
+        groups=groups,
+        candidates=candidates,
         most=MOST_KNOWN,
     )
