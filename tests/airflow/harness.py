@@ -100,8 +100,11 @@ class Airflow:
 
     def returned(self, dag_id, task_id):
         """What the task last returned to XCom."""
-        sql = """SELECT value FROM xcom WHERE dag_id = ? AND task_id = ? AND key = 'return_value'
-                 ORDER BY timestamp DESC"""
+        table = "xcom"
+        if self.query("SELECT 1 FROM sqlite_master WHERE name = 'xcom_v2'"):
+            table = "xcom_v2 JOIN task_instance ON task_instance.id = task_instance_id"
+        sql = f"""SELECT value FROM {table} WHERE dag_id = ? AND task_id = ?
+                  AND key = 'return_value' ORDER BY timestamp DESC"""
         return json.loads(self.query(sql, dag_id, task_id)[0][0])
 
     @contextmanager

@@ -178,7 +178,7 @@ def test_the_default_floor_retrains_nothing_and_another_does(models, choose, mon
         before_the_floor.setattr(
             RetrainSettings,
             "model_dump_json",
-            lambda settings, exclude: dump(settings, exclude={"weights", "min_auroc"}),
+            lambda settings, exclude: dump(settings, exclude={"weights", "min_auroc", "device"}),
         )
         digest = choose().digest
 
