@@ -61,8 +61,9 @@ def _nearest_normal(db: Workspace, ranked: Relation, neighbours: Relation) -> Re
                    generate_subscripts(nearest, 1) AS nth
             FROM neighbours
         ),
+        -- `arg_min` with a count cannot spill to disk, and there is a group for each image.
         lists AS (
-            SELECT own AS position, arg_min(rank, nth, {NEAREST_SHOWN}) AS nearest
+            SELECT own AS position, list(rank ORDER BY nth)[:{NEAREST_SHOWN}] AS nearest
             FROM pairs JOIN normal USING (position) GROUP BY own
         ),
         -- The images of a drifted batch are nearest to each other, so they get known ones instead.
