@@ -13,10 +13,9 @@ The package's examples use the sample folders `photos` and `parts`. These lines 
 from __future__ import annotations
 
 import logging
-import shutil
-import tempfile
 import weakref
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from numpy.typing import ArrayLike
@@ -37,6 +36,7 @@ from lvad_ops.jobs import AuditJob, InspectJob, RetrainJob, save_job, saved_audi
 from lvad_ops.retention.prune import daily_settings, prune_daily
 from lvad_ops.storage.folder import Folder, Location, to_url
 from lvad_ops.storage.names import check_name, default_name
+from lvad_ops.storage.scratch_folders import ScratchFolder
 from lvad_ops.storage.store import Store
 
 log = logging.getLogger(__name__)
@@ -174,9 +174,9 @@ def audit_embeddings(
     settings = AuditSettings.model_validate(settings or {})
     chosen_name = "embeddings" if name is None else check_name(name)
     if name is None:
-        scratch = tempfile.mkdtemp(prefix="lvad-ops-")
-        store = Store(Folder.at(scratch))
-        weakref.finalize(store, shutil.rmtree, scratch, ignore_errors=True)
+        scratch = ScratchFolder()
+        store = Store(Folder.at(Path(scratch.name, "store")))
+        weakref.finalize(store, scratch.cleanup)
     else:
         store = Home.prepare(home).store
     done = audits.run_audit_of_embeddings(store, given, chosen_name, settings)

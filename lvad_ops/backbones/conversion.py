@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import tempfile
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -22,6 +21,7 @@ from lvad_ops.backbones.runtime import About
 from lvad_ops.backbones.torch_runtime import load_embedder
 from lvad_ops.images.frames import Pixels
 from lvad_ops.settings import FeatureSettings
+from lvad_ops.storage.scratch_folders import ScratchFolder
 
 # The lowest accepted cosine between the converted model's features and torch's.
 MIN_AGREEMENT = {"float32": 0.999, "int8": 0.97}
@@ -45,7 +45,7 @@ def convert(settings: FeatureSettings) -> bytes:
     takes_batches = is_cnn and about.precision == "int8"
     _widen_constants(embedder, about.side)
     try:
-        with tempfile.TemporaryDirectory(prefix="lvad-ops-") as scratch, _quietly():
+        with ScratchFolder() as scratch, _quietly():
             file = Path(scratch, "model.onnx")
             # The newer exporter takes ten times as long, and another dependency.
             torch.onnx.export(

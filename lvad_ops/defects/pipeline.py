@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from lvad_ops.errors import InputError, NothingToDo
 from lvad_ops.methods.holdout import MIN_IMAGES
 from lvad_ops.scans.scan import scan
 from lvad_ops.storage.folder import Folder, Location
+from lvad_ops.storage.scratch_folders import ScratchFolder
 from lvad_ops.storage.stops import run_in_process
 from lvad_ops.storage.store import Store
 
@@ -74,7 +74,7 @@ def train_on_files(good: Iterable[Location], settings: RetrainSettings) -> bytes
             raise InputError(f"{path} is not a file.")
     if len(paths) < MIN_IMAGES:
         raise InputError(f"Training needs {MIN_IMAGES} distinct images, not {len(paths)}.")
-    with tempfile.TemporaryDirectory(prefix="lvad-ops-") as scratch:
+    with ScratchFolder() as scratch:
         store, folder = Store(Folder.at(Path(scratch, "store"))), Path(scratch, "the given files")
         folder.mkdir()
         # A file is decoded by its content. The suffix only makes the scan say why it cannot be.

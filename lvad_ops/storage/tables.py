@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import itertools
 import re
-import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any, Self
@@ -18,6 +17,7 @@ from more_itertools import chunked
 from lvad_ops.cores import usable_cores
 from lvad_ops.errors import Pruned
 from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.scratch_folders import ScratchFolder
 
 Relation = duckdb.DuckDBPyRelation
 Row = dict[str, Any]
@@ -86,7 +86,7 @@ class Workspace:
     """
 
     def __init__(self) -> None:
-        self._scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
+        self._scratch = ScratchFolder()
         config: dict[str, Any] = {
             "memory_limit": _SQL_MEMORY,
             "threads": min(usable_cores(), _MOST_SQL_THREADS),

@@ -1,7 +1,6 @@
 """Pages of one run."""
 
 import math
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,6 +18,7 @@ from lvad_ops.report import charts
 from lvad_ops.report.gallery import ANY_CLASS
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.records import Origin, Pipeline
+from lvad_ops.storage.scratch_folders import ScratchFolder
 from lvad_ops.storage.store import Store
 from lvad_ops.web.access import StoreDep, VisitorDep, not_found
 from lvad_ops.web.outcomes import RunOutcome, outcome_of
@@ -160,10 +160,11 @@ def download(
     """Written afresh, so that it has the decisions that were made a moment ago."""
     if file == "objects.csv" and audit.checks.summary.boxes is None:
         raise not_found()
-    scratch = tempfile.TemporaryDirectory(prefix="lvad-ops-")
-    export(audit, Folder.at(scratch.name))
+    scratch = ScratchFolder()
+    folder = Path(scratch.name, "export")
+    export(audit, Folder.at(folder))
     return FileResponse(
-        Path(scratch.name, file),
+        folder / file,
         filename=f"{audit.run.name}-{file}",
         background=BackgroundTask(scratch.cleanup),
     )
