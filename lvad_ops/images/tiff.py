@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import math
+import operator
 from functools import partial
 
 import numpy as np
@@ -53,6 +54,10 @@ def _read(page: tifffile.TiffPage, channels: int) -> PixelSamples:
     if not all(page.databytecounts) and not page.is_tiled and "GDAL_NODATA" not in page.tags:
         # tifffile would fill them with black. Only sparse maps leave parts out on purpose.
         raise ValueError("some of the TIFF's strips were never written")
+    end = max(map(operator.add, page.dataoffsets, page.databytecounts))
+    if not page.is_contiguous and end > page.parent.filehandle.size:
+        # Newer versions of tifffile would fill the rest with black, too.
+        raise ValueError("the TIFF is truncated")
     # The shape is (planes, slices, height, width, interleaved samples). The first or last is 1.
     stored = page.asarray(squeeze=False, maxworkers=1, buffersize=_READ_BYTES)[:, 0]
     bands = np.moveaxis(stored[..., 0], 0, -1) if len(stored) > 1 else stored[0]
