@@ -125,7 +125,7 @@ def test_an_interrupted_command_leaves_nothing_marked_as_running(tiny, tmp_path,
     with subprocess.Popen(
         [*map(str, command + as_flags(tiny))], stderr=subprocess.PIPE, text=True, preexec_fn=heed
     ) as process:
-        next(line for line in process.stderr if line.startswith("Loading"))
+        next(line for line in process.stderr if line.startswith("Embedding"))
         process.send_signal(ending)
         said = process.stderr.read()
 
@@ -175,7 +175,8 @@ def test_wrong_usage_exits_with_2(audit, tmp_path, flags):
 
 
 def test_without_network_or_cached_weights_the_error_offers_a_local_file(home, tmp_path):
-    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "empty")}
+    empty = str(tmp_path / "empty")
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": empty, "LVAD_OPS_CACHE": empty}
     photos = put(tmp_path / "photos", many("", red, 2))
 
     done = run(BIN / "lvad-ops", "audit", photos, "--home", home, env=offline)

@@ -57,7 +57,7 @@ def test_airflow_finds_the_plugin_once_whether_installed_or_mounted(airflow, ins
 import importlib.metadata, airflow.plugins_manager as manager
 real = importlib.metadata.entry_points
 importlib.metadata.entry_points = lambda **k: [] if k.get("name") == "lvad_ops" else real(**k)
-manager._load_entrypoint_plugins = lambda: ([], {})
+manager._load_entrypoint_plugins = lambda *_: ([], {})
 """
     script = """
 from airflow.plugins_manager import get_import_errors, get_plugin_info
@@ -152,8 +152,8 @@ with DAG("by_hand", **once):
         assert airflow.wait_until(lambda: airflow.finished_runs("consumer")) == ["success"]
         assert airflow.wait_until(lambda: airflow.finished_runs("by_hand")) == ["failed"]
 
-    shards = "SELECT map_index FROM task_instance WHERE dag_id = ? AND task_id = 'extract'"
-    assert sorted(airflow.query(shards, "lvad_audit_set")) == [(0,), (1,)]
+    shards = "SELECT state FROM task_instance WHERE dag_id = ? AND task_id = 'extract'"
+    assert airflow.query(shards, "lvad_audit_set") == [("success",)] * 2
     (event,) = asset_events(airflow.home, "%")
     assert (event["images"], event["embedded"], event["flagged"]) == (16, 16, 1)
     assert Path(event["report"]).is_relative_to(airflow.home / "lvad-ops")

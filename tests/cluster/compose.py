@@ -66,7 +66,7 @@ class Cluster:
 
     def wait_until(self, condition):
         def unless_failed():
-            assert not self.query("SELECT 1 FROM task_instance WHERE state = 'failed'"), explain()
+            assert not self.query("SELECT 1 FROM dag_run WHERE state = 'failed'"), explain()
             return condition()
 
         def explain():

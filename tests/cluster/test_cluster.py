@@ -71,7 +71,8 @@ inspect_dag("s3://lvad-ops/incoming", schedule=model_asset("parts"), **common)
 
 @pytest.mark.release
 def test_shards_run_on_both_workers_and_only_the_lost_one_is_repeated(ran):
-    shards = ran.airflow.query(SHARDS)
+    # From Airflow 3.4 on, a failed try keeps its row.
+    shards = ran.airflow.query(f"{SHARDS} AND state = 'success'")
 
     assert {host for host, _, _ in shards} == {"worker-1", "worker-2"}
     assert sorted(tries for _, _, tries in shards) == [1, 1, 1, 1, 2]
