@@ -40,8 +40,10 @@ def choose(store, small):
 
 
 @pytest.fixture
-def candidate(store, choose):
+def candidate(store, choose, monkeypatch):
     """Trains on the last audit, up to the evaluation."""
+    # Making all of the gate's would take longer than the training.
+    monkeypatch.setattr("lvad_ops.defects.training.held_out.PSEUDO_DEFECTS", 48)
     return lambda validation=None, **overrides: run_training(
         store, choose(validation, **overrides), validation
     )

@@ -136,6 +136,7 @@ def test_an_interrupted_command_leaves_nothing_marked_as_running(tiny, tmp_path,
     assert not list(home.jobs.glob("*.json"))
 
 
+@pytest.mark.release
 def test_a_command_that_fails_changes_no_settings_that_training_obeys(audit, home, small, tmp_path):
     good = put(tmp_path / "good", many("", part, 20) | {"odd.png": blue(0)})
     train = (BIN / "lvad-ops", "train", good, "--name", "strict", "--home", home, *as_flags(small))

@@ -35,6 +35,7 @@ def clean_names(store, result):
 
 
 @pytest.mark.parametrize(("how", "count"), [("delete", 54), ("truncate", 42), ("truncate", 24)])
+@pytest.mark.release
 def test_a_remnant_fails_and_is_not_trained_on_until_it_is_accepted(
     audit, store, source, choose, how, count
 ):
@@ -51,6 +52,7 @@ def test_a_remnant_fails_and_is_not_trained_on_until_it_is_accepted(
 
 
 @pytest.mark.parametrize("audits_between", [0, 1])
+@pytest.mark.release
 def test_the_acceptance_of_a_loss_can_be_undone(audit, store, source, choose, audits_between):
     whole = audit(put(source, many("", red, 30)))
     spoil(source, 20, "delete")
@@ -172,6 +174,7 @@ def test_another_folder_under_the_same_name_is_said_to_be_that(audit, source, tm
 
 @pytest.mark.parametrize("replaced", [False, True])
 @pytest.mark.parametrize("change", ["image_size", "cache"])
+@pytest.mark.release
 def test_a_refused_batch_stays_refused_with_other_features(audit, store, source, replaced, change):
     audit(put(source, many("", red, 30)))
     if replaced:
@@ -198,6 +201,7 @@ def test_drift_that_cannot_be_tested_is_no_pass(audit, store, source):
 
 
 @pytest.mark.parametrize("folder", ["a/", "new class/"])
+@pytest.mark.release
 def test_small_batches_add_up_and_none_of_them_gets_through(audit, store, source, folder):
     audit(put(source, many("a/", red, 40)))
     passed, flagged = [], set()
@@ -274,6 +278,7 @@ def test_a_finding_lapses_once_the_images_that_it_was_compared_with_are_gone(aud
     assert not audit(source).flagged
 
 
+@pytest.mark.release
 def test_a_finding_lapses_when_those_images_go_a_few_at_a_time(audit, source):
     assert audit(put(source, many("", red, 40) | many("b", blue, 9))).summary.flagged == 9
 

@@ -119,6 +119,7 @@ def test_removing_the_batch_also_clears_the_gate(audit, store, source):
     assert (result.summary.images, result.summary.removed, result.summary.flagged) == (30, 40, 0)
 
 
+@pytest.mark.release
 def test_good_images_that_arrive_later_do_not_carry_a_refused_batch_through(audit, source):
     audit(put(source, many("", red, 60)))
     assert not audit(put(source, many("x", blue, 15))).verdict.accepted

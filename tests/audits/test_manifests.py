@@ -129,6 +129,7 @@ def test_a_manifest_in_a_bucket_reaches_its_images_but_no_local_file(audit, tmp_
 
 
 @pytest.mark.parametrize("kind", ["parquet", "csv"])
+@pytest.mark.release
 def test_the_clean_manifest_is_a_source_to_audit_and_train_on(
     audit, store, source, candidate, kind
 ):

@@ -134,6 +134,7 @@ def test_small_losses_of_auroc_do_not_add_up_until_a_rollback(models, scripted):
     assert scripted(0.92, tolerance=0.025).accepted
 
 
+@pytest.mark.release
 def test_losses_of_recall_do_not_add_up_while_auroc_rises(scripted):
     assert scripted(0.95, recall=0.9).accepted
     assert scripted(0.96, recall=0.7).accepted
@@ -147,6 +148,7 @@ def test_one_false_alarm_fewer_does_not_excuse_a_collapse_of_recall(scripted):
     assert "the live model can flag 90%" in scripted(0.99, recall=0.1).breaches[0]
 
 
+@pytest.mark.release
 def test_a_stricter_false_alarm_rate_may_cost_recall_once(scripted):
     assert scripted(0.95, recall=0.9, false_alarm_rate=0.4).accepted
     assert scripted(0.95, recall=0.5).accepted
@@ -164,6 +166,7 @@ def test_a_missing_reference_is_an_error(store, models, scripted):
         scripted(0.94)
 
 
+@pytest.mark.release
 def test_a_history_without_references_is_continued(store, scripted):
     assert all(scripted(auroc, tolerance=0.025).accepted for auroc in (0.95, 0.93))
     forget_new_fields(store)

@@ -18,6 +18,7 @@ def models(store, audit, source):
     return Models(store, "set")
 
 
+@pytest.mark.release
 def test_an_equal_candidate_is_accepted_a_worse_one_refused_and_rollback_undoes(
     store, models, candidate, tmp_path
 ):
@@ -53,6 +54,7 @@ def test_an_equal_candidate_is_accepted_a_worse_one_refused_and_rollback_undoes(
     assert models.roll_back("someone", to="v2").version == "v2"
 
 
+@pytest.mark.release
 def test_without_labels_pseudo_defects_tell_a_worse_candidate(store, models, candidate):
     promote(store, candidate(backbone="resnet18.tv_in1k", weights=None, image_size=96))
 
@@ -129,6 +131,7 @@ def test_samples_persist_with_origin_and_box_and_checkpoints_do_not(store, model
     assert not store.folder.fs.find(store.folder.full("cache/checkpoints"))
 
 
+@pytest.mark.release
 def test_a_rollback_never_returns_to_a_version_that_was_withdrawn(store, models, candidate):
     for seed in range(3):
         promote(store, candidate(seed=seed, tolerance=1))

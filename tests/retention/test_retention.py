@@ -62,6 +62,7 @@ def thumbnails(store, run):
     return features.column("thumbnail", gallery.tiles(gallery.span("all")))
 
 
+@pytest.mark.release
 def test_nightly_runs_on_changing_files_keep_the_cache_small_and_whole(
     audit, store, source, monkeypatch
 ):

@@ -35,6 +35,7 @@ def delete(folder, pattern):
 
 
 @pytest.mark.parametrize("trained_on", [grey, at(4095), at(1, "f4")], ids=["8", "12", "float"])
+@pytest.mark.release
 def test_two_16_bit_files_change_no_score_of_12_bit_parts(
     store, audit, candidate, inspection, source, tmp_path, trained_on
 ):
@@ -53,6 +54,7 @@ def test_two_16_bit_files_change_no_score_of_12_bit_parts(
 
 
 @pytest.mark.parametrize("wide_from_the_start", [False, True])
+@pytest.mark.release
 def test_a_depth_does_not_outlast_the_files_that_raised_it(audit, source, wide_from_the_start):
     put(source, many("old", at(4095), 10))
     if not wide_from_the_start:
@@ -66,6 +68,7 @@ def test_a_depth_does_not_outlast_the_files_that_raised_it(audit, source, wide_f
     assert depths(audit(source)) == {12}
 
 
+@pytest.mark.release
 def test_dark_frames_that_come_later_stay_dark(audit, source):
     audit(put(source, many("lit", at(4095), 10)))
     put(source, many("dark", at(255, first=20), 30))

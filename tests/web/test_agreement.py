@@ -176,7 +176,7 @@ class DataSet:
                 yield html.unescape(path), badge
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.release) for n in (1, 2))])
 def test_manifest_export_counts_and_pages_agree(served, tiny, tmp_path, seed):
     data_set = DataSet(served, AuditSettings(**tiny), tmp_path / "source", seed)
     kinds = ["audit", "add", "drift", "copy", "delete", "damage"]
