@@ -123,7 +123,7 @@ def test_no_secret_reaches_a_log_the_database_or_the_bucket(ran):
     rows = {t: repr(airflow.query(f'SELECT t::text FROM "{t}" t')).encode() for (t,) in tables}
 
     assert any(key.startswith("lvad-ops/logs/") for key in objects)
-    assert b"results.parquet" in rows["xcom"]
+    assert any(b"results.parquet" in rows[table] for table in rows if table.startswith("xcom"))
     for place, content in (objects | logs | rows).items():
         assert not [name for name, s in airflow.secrets.items() if s.encode() in content], place
 
