@@ -17,15 +17,17 @@ from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE
 SETS = (*(f"defects/{p}/train/good" for p in ("bottle", "capsule", "screw")), "imagenette/tench")
 IMAGES, KNOWN, TRIALS = 190, 130, 20
 EMBED = f"""
-import sys, pathlib, numpy, benchmarks.datasets as d
+import importlib, sys, pathlib, numpy, benchmarks.datasets as d
+Backbone = importlib.import_module(sys.argv[3]).Backbone
 paths = sorted(pathlib.Path(sys.argv[1]).iterdir())[:{IMAGES}]
-numpy.save(sys.argv[2], d.embed(d.Backbone(d.FeatureSettings()), paths))
+numpy.save(sys.argv[2], d.embed(Backbone(d.FeatureSettings()), paths))
 """
 
 
-def features(checkout: Path, folder: Path) -> np.ndarray:
+def features(checkout: Path, backbone_module: str, folder: Path) -> np.ndarray:
     with tempfile.NamedTemporaryFile(suffix=".npy") as file:
-        subprocess.run([sys.executable, "-c", EMBED, folder, file.name], cwd=checkout, check=True)
+        line = [sys.executable, "-c", EMBED, folder, file.name, backbone_module]
+        subprocess.run(line, cwd=checkout, check=True)
         return np.load(file.name)
 
 
@@ -50,7 +52,8 @@ def main() -> None:
     tables.header("Set", f"Test, of {TRIALS}", "Gate", "Rise in score")
     for name in SETS:
         folder = (arguments.data / name).resolve()
-        old, new = (features(checkout, folder) for checkout in (arguments.release, CHECKOUT))
+        old = features(arguments.release, "lvad_ops.images.backbone", folder)
+        new = features(CHECKOUT, "lvad_ops.backbones.backbone", folder)
         tested, failed, rise = np.transpose([trial(old, new, seed) for seed in range(TRIALS)])
         tables.row(name, int(tested.sum()), int(failed.sum()), f"{rise.mean():+.2f}")
 
