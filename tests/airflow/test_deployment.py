@@ -110,7 +110,9 @@ def test_a_scheduler_runs_the_audit_in_shards_and_fails_a_gate_on_a_users_check(
         AIRFLOW__METRICS__STATSD_PORT=str(statsd.getsockname()[1]),
     )
     photos = put(tmp_path / "photos", many("red/", red, 15) | {"red/odd.png": blue(0)})
-    put(tmp_path / "mixed", many("", red, 11) | {"small.png": noisy((200, 40, 40), 99, (12, 12))})
+    # Both audits share a cache, so an image in both would be embedded by whichever came first.
+    others = many("", lambda n: red(20 + n), 11)
+    put(tmp_path / "mixed", others | {"small.png": noisy((200, 40, 40), 99, (12, 12))})
     shutil.copy(HERE / "own_checks.py", airflow.dags / "my_checks.py")
     (airflow.dags / "audit.py").write_text(f"""
 from datetime import datetime
