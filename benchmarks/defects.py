@@ -1,102 +1,115 @@
-"""The default detector, through `lvad-ops train` and `lvad-ops inspect`, on MVTec-style folders."""
+"""The default detector, through `lvad_ops.train` and `lvad_ops.inspect`, on MVTec-style folders."""
 
 import argparse
+import hashlib
+import shutil
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
-import pyarrow.parquet as pq
-from PIL import Image
 from sklearn.metrics import roc_auc_score
 
-from benchmarks import tables
-from benchmarks.commands import command
-from lvad_ops import DefectDetector, RetrainSettings
+import lvad_ops
+from benchmarks import ensemble_weights, localisation, tables
+from lvad_ops.defects.detectors.ensemble.features import Features
 
-# Each run is "product:seed:share", where that share of the training folder is defective.
-RUNS = [
-    *(f"screw:{seed}:0" for seed in range(3)),
-    *("bottle:0:0", "capsule:0:0", "fryum:0:0", "screw:0:0.05", "capsule:0:0.05"),
-]
+PRODUCTS = ("screw", "capsule", "bottle", "fryum", "solar", "tiles", "cookie")
+# Beside "clean": ten known defects, 5% of defects among the good images, and only 16 good images.
+VARIANTS = ("clean", "known", "mixed", "few")
+KNOWN_DEFECTS, MIXED_SHARE, FEW = 10, 0.05, 16
+MODELS = Path(__file__).with_name(".cache") / "models"
 
 
-def arrange(product: Path, scratch: Path, share: float, seed: int) -> None:
-    """Link `good/` and `test/`, with defects moved from the second to the first."""
+def arrange(product: Path, scratch: Path, variant: str, seed: int) -> None:
+    """Link `good/`, `known/` and `test/`. The defects that training sees leave the test set."""
+    rng = np.random.default_rng(seed)
     good, test = sorted(product.glob("train/good/*")), sorted(product.glob("test/*/*"))
-    defects = [path for path in test if path.parent.name != "good"]
-    mixed_in = np.random.default_rng(seed).permutation(defects)[
-        : round(len(good) * share / (1 - share))
-    ]
-    links = {f"good/{n}{path.suffix}": path for n, path in enumerate([*good, *mixed_in])}
-    links |= {path.relative_to(product): path for path in test if path not in mixed_in}
+    defects = list(rng.permutation([path for path in test if path.parent.name != "good"]))
+    known = defects[:KNOWN_DEFECTS] if variant == "known" else []
+    mixed = (
+        defects[: round(len(good) * MIXED_SHARE / (1 - MIXED_SHARE))] if variant == "mixed" else []
+    )
+    good = list(rng.permutation(good)[:FEW]) if variant == "few" else good + mixed
+    links = {f"good/{n}{path.suffix}": path for n, path in enumerate(good)}
+    links |= {f"known/{n}{path.suffix}": path for n, path in enumerate(known)}
+    links |= {path.relative_to(product): path for path in test if path not in known + mixed}
     for name, path in links.items():
         (scratch / name).parent.mkdir(parents=True, exist_ok=True)
         (scratch / name).symlink_to(path.resolve())
 
 
-def pixel_auroc(product: Path, model: str, paths: list[str]) -> float | str:
-    """The heatmaps' AUROC over every third pixel in each direction, at the original size."""
-    if not (product / "ground_truth").exists():
-        return "no masks"
-    detector, heat, truth = DefectDetector.load(model), [], []
-    for path in map(Path, paths):
-        heatmap = detector.inspect(product / "test" / path).heatmap
-        masks = (
-            []
-            if path.parent.name == "good"
-            else (product / "ground_truth" / path.parent).glob(f"{path.stem}*")
-        )
-        mask = next(
-            (np.asarray(Image.open(m).convert("L")) > 0 for m in masks),
-            np.zeros(heatmap.shape, bool),
-        )
-        heat.append(heatmap[::3, ::3].ravel())
-        truth.append(mask[::3, ::3].ravel())
-    return float(roc_auc_score(np.concatenate(truth), np.concatenate(heat)))
+@contextmanager
+def embedding_each_frame_once() -> Iterator[None]:
+    """A product's variants share most of their frames. No time is measured here."""
+    embed, seen = Features._of_frame, {}
+
+    def remembered(features: Features, frame: np.ndarray) -> np.ndarray:
+        key = (features.output, hashlib.sha1(frame.tobytes()).digest())
+        return seen[key] if key in seen else seen.setdefault(key, embed(features, frame))
+
+    with mock.patch.object(Features, "_of_frame", remembered):
+        yield
+
+
+def run(product: Path, variant: str, settings: lvad_ops.RetrainSettings) -> tuple:
+    """Return the results of the inspection, and its pixel AUROC and AUPRO."""
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        arrange(product, scratch, variant, settings.seed)
+        known, home = scratch / "known" if variant == "known" else None, scratch / "home"
+        is_default = variant == "clean" and settings == lvad_ops.RetrainSettings()
+        with ensemble_weights.recording(product if is_default else None):
+            trained = lvad_ops.train(scratch / "good", defects=known, settings=settings, home=home)
+        if not trained.promoted:
+            raise SystemExit(f"{product.name} was refused. {' '.join(trained.breaches)}")
+        if is_default:
+            MODELS.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(trained.to_dict()["model"], MODELS / f"{product.name}.safetensors")
+        inspected = lvad_ops.inspect(scratch / "test", home=home)
+        rows = inspected.to_pandas().set_index("path")
+        heatmaps = ((Path(path), inspected.heatmap(path)) for path in rows.index)
+        has_masks = variant == "clean" and (product / "ground_truth").exists()
+        return rows, localisation.measure(product, heatmaps) if has_masks else ("", "")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the products")
-    parser.add_argument("--runs", nargs="+", default=RUNS)
-    parser.add_argument("--image-size", type=int, default=RetrainSettings().image_size)
+    parser.add_argument("--products", nargs="+", default=PRODUCTS)
+    parser.add_argument("--variants", nargs="+", default=VARIANTS, choices=VARIANTS)
+    parser.add_argument("--preset")
+    parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
+    settings = lvad_ops.RetrainSettings(preset=arguments.preset, seed=arguments.seed)
     tables.header(
-        "Product",
-        "Seed",
-        "Defects in training",
-        "Image AUROC",
-        "Pixel AUROC",
-        "Good flagged",
-        "Defects flagged",
-        "Training",
+        *("Product", "Variant", "Image AUROC", "Clean model on these images"),
+        *("Good flagged", "Defects flagged", "Pixel AUROC", "AUPRO"),
     )
-    for run in arguments.runs:
-        name, seed, share = run.split(":")
-        with tempfile.TemporaryDirectory() as temporary:
-            scratch = Path(temporary)
-            arrange(arguments.data / name, scratch, float(share), int(seed))
-            home = ("--home", scratch / "home")
-            settings = ("--seed", seed, "--image-size", arguments.image_size)
-            trained, seconds, memory = command("train", scratch / "good", *settings, *home)
-            rows = pq.read_table(
-                command("inspect", scratch / "test", *home)[0]["results"]
-            ).to_pydict()
-            defective, flagged = np.array(rows["label"]) != "good", np.array(rows["flagged"])
-            pixels = (
-                pixel_auroc(arguments.data / name, trained["model"], rows["path"])
-                if share == "0"
-                else ""
-            )
-        tables.row(
-            name,
-            seed,
-            f"{float(share):.0%}",
-            float(roc_auc_score(defective, rows["score"])),
-            pixels,
-            *(f"{flagged[kind].sum()} of {kind.sum()}" for kind in (~defective, defective)),
-            f"{seconds:.0f} s, {memory:.1f} GB",
-        )
+    for name in arguments.products:
+        clean = None
+        with embedding_each_frame_once():
+            for variant in arguments.variants:
+                rows, pixels = run(arguments.data / name, variant, settings)
+                clean = rows if variant == "clean" else clean
+                defective, before = rows.label != "good", ""
+                if clean is not None and variant != "clean":
+                    same = clean.loc[rows.index]
+                    recall = same.flagged[defective].mean()
+                    before = f"{roc_auc_score(defective, same.score):.4f}, recall {recall:.2f}"
+                tables.row(
+                    name,
+                    variant,
+                    f"{roc_auc_score(defective, rows.score):.4f}",
+                    before,
+                    *(
+                        f"{rows.flagged[kind].sum()} of {kind.sum()}"
+                        for kind in (~defective, defective)
+                    ),
+                    *pixels,
+                )
 
 
 if __name__ == "__main__":

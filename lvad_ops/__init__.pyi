@@ -2,6 +2,7 @@ from .api import audit as audit
 from .api import audit_embeddings as audit_embeddings
 from .api import inspect as inspect
 from .api import last_audit as last_audit
+from .api import set_threshold as set_threshold
 from .api import train as train
 from .audits.checks.base import Check as Check
 from .audits.checks.base import Finding as Finding

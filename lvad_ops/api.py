@@ -12,6 +12,7 @@ The package's examples use the sample folders `photos` and `parts`. These lines 
 
 from __future__ import annotations
 
+import getpass
 import logging
 import weakref
 from collections.abc import Iterable, Mapping
@@ -25,11 +26,11 @@ from lvad_ops.audits import stored
 from lvad_ops.audits.result import AuditResult
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.audits.steps.given_embeddings import GivenEmbeddings
-from lvad_ops.defects import pipeline as defects
+from lvad_ops.defects import pipeline as detection
 from lvad_ops.defects.inspection.result import InspectionResult
 from lvad_ops.defects.settings import InspectSettings, RetrainSettings
 from lvad_ops.defects.training.result import TrainingResult
-from lvad_ops.defects.versions import choose_model
+from lvad_ops.defects.versions import Version, choose_model
 from lvad_ops.errors import LvadOpsError
 from lvad_ops.home import Home
 from lvad_ops.jobs import AuditJob, InspectJob, RetrainJob, save_job, saved_audit_settings
@@ -225,6 +226,7 @@ def train(
     good: Location,
     *,
     validation: Location | None = None,
+    defects: Location | None = None,
     name: str | None = None,
     settings: RetrainSettings | None = None,
     audit_settings: AuditSettings | Mapping[str, Any] | None = None,
@@ -232,8 +234,8 @@ def train(
 ) -> TrainingResult:
     """Audit photos of good parts, train a defect detector, and put it live if it passes its gate.
 
-    Flagged images and copies are left out. If neither the images nor the settings have changed
-    since the last training, nothing is trained.
+    Flagged images and copies are left out, but rare variants of the part are kept. If neither the
+    images, their marks nor the settings have changed since the last training, nothing is trained.
 
     Parameters
     ----------
@@ -242,6 +244,9 @@ def train(
     validation : str or path, optional
         A folder with `good/` and one or more folders of defects, on which the gate compares
         models. By default, it uses held-out images and pseudo-defects.
+    defects : str or path, optional
+        A folder of known defective images. Like those that reviewers have marked, three in four are
+        learnt from, and the others judge the candidate.
     name : str, optional
         Names the data set and its model. By default, it is derived from `good`.
     settings : RetrainSettings, optional
@@ -279,18 +284,19 @@ def train(
     job = RetrainJob(
         name=default_name(good) if name is None else check_name(name),
         validation=None if validation is None else to_url(validation),
+        defects=None if defects is None else to_url(defects),
         settings=_with_absolute_weights(RetrainSettings.model_validate(settings or {})),
     )
     place = Home.prepare(home)
     if not isinstance(audit_settings, AuditSettings):
-        usual = saved_audit_settings(place.jobs, job.name) or defects.audit_settings_for(
+        usual = saved_audit_settings(place.jobs, job.name) or detection.audit_settings_for(
             job.settings
         )
         audit_settings = AuditSettings(
             **{**usual.model_dump(exclude_unset=True), **(audit_settings or {})}
         )
     audited = audit(good, name=job.name, settings=audit_settings, home=place.root)
-    result = defects.run_training(place.store, audited, job.validation, job.settings)
+    result = detection.run_training(place.store, audited, job.validation, job.settings, job.defects)
     if audited.accepted:
         save_job(job, place.jobs)
     return result
@@ -344,12 +350,73 @@ def inspect(
         source=url,
         settings=InspectSettings.model_validate(settings or {}),
     )
-    result = defects.run_inspection(place.store, job.source, job.name, job.settings)
+    result = detection.run_inspection(place.store, job.source, job.name, job.settings)
     # A look at one image must not replace the folder that the name's DAG inspects.
     if not result.is_single_file:
         save_job(job, place.jobs)
     _prune(place.store)
     return result
+
+
+def set_threshold(
+    name: str | None = None,
+    *,
+    false_alarm_rate: float | None = None,
+    recall: float | None = None,
+    value: float | None = None,
+    home: Location | None = None,
+    store: Location | None = None,
+) -> Version:
+    """Put a version live that is the live model with another threshold.
+
+    Nothing is trained or scored again. Give one of `false_alarm_rate`, `recall` and `value`.
+
+    Parameters
+    ----------
+    name : str, optional
+        The model. By default, the only one in the store.
+    false_alarm_rate : float, optional
+        The share of good parts that may be flagged.
+    recall : float, optional
+        The share to flag of the real defects that the model has scored and not learnt from: those
+        of its gate, and those marked on its inspections.
+    value : float, optional
+        The threshold itself.
+    home : str or path, optional
+        The local folder that holds the store. By default `$LVAD_OPS_HOME`, or else `~/.lvad-ops`.
+    store : str or path, optional
+        The path or URL of another store, such as your own Airflow's. It replaces the home's.
+
+    Returns
+    -------
+    Version
+        Its `version`, `calibration.threshold`, `calibration.promised_rate` and `metrics`.
+
+    Raises
+    ------
+    InputError
+        If there is no live model, or it has too few scores for that rate or recall.
+
+    Examples
+    --------
+    >>> import lvad_ops
+    >>> _ = lvad_ops.train("parts/good", name="parts")
+    >>> lvad_ops.set_threshold("parts", false_alarm_rate=0.1).calibration.promised_rate <= 0.1
+    True
+    >>> _ = lvad_ops.set_threshold("parts", false_alarm_rate=0.05)
+    """
+    from lvad_ops.defects import threshold
+
+    opened = Store(Folder.at(store)) if store else Home.at(home).store
+    models = choose_model(opened, name)
+    return threshold.set_threshold(
+        opened,
+        models,
+        getpass.getuser(),
+        false_alarm_rate=false_alarm_rate,
+        recall=recall,
+        value=value,
+    )
 
 
 def _with_absolute_weights(settings: S) -> S:

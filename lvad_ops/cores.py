@@ -24,6 +24,11 @@ def usable_cores() -> int:
     return len(_core_locks) // max(1, sum(map(_is_taken, _core_locks)))
 
 
+def enough_for_all_cores() -> int:
+    """How many images to give a detector at a time, so that no core stays idle for long."""
+    return 16 * usable_cores()
+
+
 @contextmanager
 def sharing_cores(most: int | None = None) -> Iterator[None]:
     """Count as one of this machine's tasks, which share its cores, or `most` of them, equally."""

@@ -90,12 +90,14 @@ def retrain_dag(
     name: str,
     *,
     validation: Location | None = None,
+    defects: Location | None = None,
     schedule: Any = ON_EVENTS,
     settings: RetrainSettings | None = None,
     approval: bool = False,
     heavy: Placement = ANYWHERE,
     source_conn_id: str | None = None,
     validation_conn_id: str | None = None,
+    defects_conn_id: str | None = None,
     store: Location | None = None,
     store_conn_id: str | None = None,
     **dag_arguments: Any,
@@ -120,6 +122,8 @@ def retrain_dag(
     :param source_conn_id: The connection with which the images are read. Without one, the file
         system finds its own credentials. (templated)
     :param validation_conn_id: The connection with which `validation` is read. (templated)
+    :param defects: A folder of known defective images, to learn from and to judge on. (templated)
+    :param defects_conn_id: The connection with which `defects` is read. (templated)
     :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
     :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
         (templated)
@@ -137,6 +141,8 @@ def retrain_dag(
         retrain_task_group(
             name,
             validation=validation,
+            defects=defects,
+            defects_conn_id=defects_conn_id,
             settings=settings,
             approval=approval,
             heavy=heavy,
@@ -193,7 +199,7 @@ def inspect_dag(
         new_files = files_asset(
             source, conn_id=source_conn_id, poll_seconds=poll_seconds, settings=settings
         )
-        schedule = new_files | model_asset(name)
+        schedule = new_files | model_asset(name, store=store, store_conn_id=store_conn_id)
     with _dag("inspect", check_name(name), schedule, dag_arguments) as dag:
         inspect_task_group(
             source,

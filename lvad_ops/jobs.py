@@ -26,6 +26,7 @@ class RetrainJob(Record):
     pipeline: Literal["retrain"] = "retrain"
     name: str
     validation: str | None = None
+    defects: str | None = None
     settings: RetrainSettings
 
 

@@ -23,11 +23,11 @@ ANYWHERE = Placement()
 # The two tasks share whatever prefix their groups give them.
 _APPROVAL_TEXT = """
 {% set facts = ti.xcom_pull(task_ids=task.task_id.removesuffix("approve") ~ "evaluate") %}
-| | Version | AUROC | On pseudo-defects | False alarms |
+| | Version | AUROC on real defects | Self-test on pseudo-defects | False alarms |
 | --- | --- | --- | --- | --- |
 {% for role, version, m in [("Candidate", facts.version, facts.candidate),
                             ("Live", facts.live_version, facts.live)] if m -%}
-| {{ role }} | {{ version }} | {{ "%.3f" % m.auroc if m.auroc is not none }} \
+| {{ role }} | {{ version }} | {{ "%.3f" % m.auroc if m.auroc is not none else "not measured" }} \
 | {{ "%.3f" % m.pseudo_auroc if m.pseudo_auroc is not none }} \
 | {{ m.false_alarms }} of {{ m.good_images }} |
 {% endfor %}
@@ -127,11 +127,13 @@ def retrain_task_group(
     name: str,
     *,
     validation: Location | XComArg | None = None,
+    defects: Location | XComArg | None = None,
     settings: RetrainSettings | None = None,
     approval: bool = False,
     heavy: Placement = ANYWHERE,
     source_conn_id: str | None = None,
     validation_conn_id: str | None = None,
+    defects_conn_id: str | None = None,
     store: Location | None = None,
     store_conn_id: str | None = None,
     group_id: str = "retraining",
@@ -157,6 +159,8 @@ def retrain_task_group(
     :param source_conn_id: The connection with which the images are read. Without one, the file
         system finds its own credentials. (templated)
     :param validation_conn_id: The connection with which `validation` is read. (templated)
+    :param defects: A folder of known defective images, to learn from and to judge on. (templated)
+    :param defects_conn_id: The connection with which `defects` is read. (templated)
     :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
     :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
         (templated)
@@ -180,6 +184,8 @@ def retrain_task_group(
             task_id="select",
             name=check_name(name),
             validation=validation,
+            defects=defects,
+            defects_conn_id=defects_conn_id,
             validation_conn_id=validation_conn_id,
             settings=settings,
             needs_approval=approval,
@@ -191,7 +197,10 @@ def retrain_task_group(
             task_id="evaluate", model=train.output, validation_conn_id=validation_conn_id, **placed
         )
         promote = operators.PromoteModelOperator(
-            task_id="promote", evaluation=evaluate.output, outlets=[model_asset(name)], **where
+            task_id="promote",
+            evaluation=evaluate.output,
+            outlets=[model_asset(name, **where)],
+            **where,
         )
         if approval:
             subject = f"Put the new model of {name} live?"

@@ -2,10 +2,6 @@
 
 from __future__ import annotations
 
-import logging
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib.resources import files
 from pathlib import Path
 
@@ -15,6 +11,7 @@ import torch
 from PIL import Image
 from torch import nn
 
+from lvad_ops.backbones.graphs import int8_weights, quietly, trace, with_int8_products
 from lvad_ops.backbones.inference import Input
 from lvad_ops.backbones.onnx_runtime import ABOUT, INPUT, NotConvertible, OnnxRuntime, TooLossy
 from lvad_ops.backbones.runtime import About
@@ -32,7 +29,6 @@ _CALIBRATION = (
     *("coffee.png", "coins.png", "rocket.jpg", "text.png"),
 )
 _PROBE = "ihc.png"
-_OPSET = 18
 
 
 def convert(settings: FeatureSettings) -> bytes:
@@ -45,21 +41,10 @@ def convert(settings: FeatureSettings) -> bytes:
     takes_batches = is_cnn and about.precision == "int8"
     _widen_constants(embedder, about.side)
     try:
-        with ScratchFolder() as scratch, _quietly():
-            file = Path(scratch, "model.onnx")
-            # The newer exporter takes ten times as long, and another dependency.
-            torch.onnx.export(
-                embedder,
-                (torch.tensor(probe[None]),),
-                file,
-                input_names=[INPUT],
-                dynamic_axes={INPUT: {0: "frames"}} if takes_batches else None,
-                opset_version=_OPSET,
-                dynamo=False,
-            )
-            if about.precision == "int8":
-                _quantize(file, about, is_cnn)
-            model = onnx.load(file)
+        graph = trace(embedder, {INPUT: torch.tensor(probe[None])}, ["features"], takes_batches)
+        if about.precision == "int8":
+            graph = _with_int8_convolutions(graph, about) if is_cnn else with_int8_products(graph)
+        model = onnx.load_from_string(graph)
         onnx.helper.set_model_props(model, {ABOUT: about.model_dump_json()})
         data: bytes = model.SerializeToString()
         actual = torch.from_numpy(OnnxRuntime(data).embed([probe]))
@@ -89,8 +74,8 @@ def _widen_constants(embedder: nn.Module, side: int) -> None:
             layer.mean, layer.std = (t.repeat(1, side, side) for t in (layer.mean, layer.std))
 
 
-def _quantize(file: Path, about: About, is_cnn: bool) -> None:
-    """Quantise a CNN's convolutions by fixed ranges, or else a transformer's matrix products."""
+def _with_int8_convolutions(graph: bytes, about: About) -> bytes:
+    """Quantise a CNN's convolutions by fixed ranges."""
     # It is imported after `onnx_runtime`, which has turned the library's telemetry off.
     from onnxruntime import quantization
 
@@ -100,41 +85,22 @@ def _quantize(file: Path, about: About, is_cnn: bool) -> None:
         def get_next(self) -> dict[str, Pixels] | None:
             return next(self.frames, None)
 
-    quantization.quant_pre_process(file, file, skip_symbolic_shape=True)
-    # Without VNNI, a processor adds two products in 16 bits, which weights within ±64 fit.
-    weights = {
-        "per_channel": True,
-        "reduce_range": True,
-        "weight_type": quantization.QuantType.QInt8,
-    }
-    if is_cnn:
+    with ScratchFolder() as scratch, quietly():
+        file = Path(scratch, "model.onnx")
+        file.write_bytes(graph)
+        quantization.quant_pre_process(file, file, skip_symbolic_shape=True)
         quantization.quantize_static(
             file,
             file,
             Photos(),
             op_types_to_quantize=["Conv", "Add", "Relu", "MaxPool"],
             activation_type=quantization.QuantType.QUInt8,
-            **weights,
+            **int8_weights(),
         )
-    else:
-        quantization.quantize_dynamic(
-            file, file, op_types_to_quantize=["MatMul", "Gemm"], **weights
-        )
+        return file.read_bytes()
 
 
 def _photo(name: str, about: About) -> Pixels:
     photo = Image.open(str(files("skimage") / "data" / name)).convert("RGB")
     resample = Image.Resampling[about.interpolation.upper()]
     return np.asarray(photo.resize((about.side, about.side), resample))
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """The exporter warns of every traced condition, and the quantiser logs every tensor."""
-    before = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(before)

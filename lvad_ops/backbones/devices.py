@@ -12,6 +12,7 @@ from lvad_ops.errors import InputError, Unavailable
 
 # torch raises a plain RuntimeError for many faults of a GPU, as it does for a wrong shape.
 _GPU_FAULT = re.compile(r"CUDA|cuDNN|CUDNN|CUBLAS|NVIDIA")
+_chosen = "auto"
 
 
 def resolve_device(device: str) -> str:
@@ -48,3 +49,20 @@ def explaining_gpu_faults() -> Iterator[None]:
         raise Unavailable(
             f"The GPU failed: {cause} To do without it, pass --device cpu, or set `device`."
         ) from error
+
+
+@contextmanager
+def computing_on(device: str) -> Iterator[None]:
+    """Make `device`, a setting's value, the one that detectors use, and explain its faults."""
+    global _chosen
+    # A named device must be there. Finding one for "auto" may import torch, so that waits.
+    before, _chosen = _chosen, device if device == "auto" else resolve_device(device)
+    try:
+        with explaining_gpu_faults():
+            yield
+    finally:
+        _chosen = before
+
+
+def chosen_device() -> str:
+    return _chosen

@@ -7,26 +7,12 @@ from contextlib import contextmanager
 
 import torch
 
-from lvad_ops.backbones.devices import explaining_gpu_faults, resolve_device
-
-_chosen = "auto"
-
-
-@contextmanager
-def computing_on(device: str) -> Iterator[None]:
-    """Make `device`, a setting's value, the one that detectors use, and explain its faults."""
-    global _chosen
-    before, _chosen = _chosen, resolve_device(device)
-    try:
-        with explaining_gpu_faults():
-            yield
-    finally:
-        _chosen = before
+from lvad_ops.backbones.devices import chosen_device, resolve_device
 
 
 def best_device() -> torch.device:
     """The device that `computing_on` chose, and otherwise a CUDA GPU if there is one."""
-    return torch.device(resolve_device(_chosen) if _chosen == "auto" else _chosen)
+    return torch.device(resolve_device(chosen_device()))
 
 
 def has_bfloat16(device: torch.device) -> bool:

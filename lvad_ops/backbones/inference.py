@@ -46,15 +46,13 @@ class Input(nn.Module):
 
 
 def in_batches(
-    function: Callable[[list[T]], R], items: Iterable[T], size: int = BATCH_SIZE
+    function: Callable[[list[T]], R],
+    items: Iterable[T],
+    size: int = BATCH_SIZE,
+    device: str | None = None,
 ) -> Iterator[R]:
     """Apply `function` to batches of `items` without gradients, and yield the results in order."""
     # On a CPU, one batch for each core is faster than all cores on one batch, as none waits.
-    threads = usable_cores() if best_device().type == "cpu" else 1
+    threads = usable_cores() if (device or best_device().type) == "cpu" else 1
     with torch_threads(1):
         yield from threaded_map(torch.no_grad()(function), chunked(items, size), threads=threads)
-
-
-def enough_for_all_cores() -> int:
-    """How many items to give `in_batches` at a time, so that no core stays idle."""
-    return 2 * BATCH_SIZE * usable_cores()

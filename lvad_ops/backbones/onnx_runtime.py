@@ -30,6 +30,7 @@ CACHE_VARIABLE = "LVAD_OPS_CACHE"
 # Part of a converted file's name: raise it when the same settings would give another file.
 CONVERSION_VERSION = 1
 INPUT, ABOUT = "image", "lvad_ops"
+OPSET = 18
 
 _ONLY_FATAL = 4
 
@@ -42,16 +43,20 @@ class TooLossy(InputError):
     """A model's features change too much in int8."""
 
 
+def open_session(graph: bytes, threads: int = 1) -> onnxruntime.InferenceSession:
+    """Load a graph for the processor. A frame for each core is faster than all cores on one."""
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, _ONLY_FATAL
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+
+
 class OnnxRuntime:
     # More would not fit the processor's cache.
     batch_size = 4
 
     def __init__(self, model: bytes) -> None:
-        onnxruntime.disable_telemetry_events()
-        options = onnxruntime.SessionOptions()
-        # A frame for each core is faster than all cores on one frame, as none waits.
-        options.intra_op_num_threads, options.log_severity_level = 1, _ONLY_FATAL
-        self._session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
+        self._session = open_session(model)
         metadata = self._session.get_modelmeta().custom_metadata_map
         self.about = About.model_validate_json(metadata[ABOUT])
         self._takes_batches = self._session.get_inputs()[0].shape[0] != 1

@@ -37,7 +37,11 @@ def _dag_of(job: Job) -> DAG:
         "default_args": {"retries": 0},
     }
     if job.pipeline == "retrain":
-        return retrain_dag(validation=job.validation and _verbatim(job.validation), **common)
+        return retrain_dag(
+            validation=job.validation and _verbatim(job.validation),
+            defects=job.defects and _verbatim(job.defects),
+            **common,
+        )
     factory = audit_dag if job.pipeline == "audit" else inspect_dag
     return factory(_verbatim(job.source), schedule=None, **common)
 

@@ -9,11 +9,12 @@ from lvad_ops.cli.audit import audit
 from lvad_ops.cli.demo import demo
 from lvad_ops.cli.export import export
 from lvad_ops.cli.inspect import inspect
+from lvad_ops.cli.mark import mark
 from lvad_ops.cli.prune import prune
 from lvad_ops.cli.review import accept, review
 from lvad_ops.cli.train import train
 from lvad_ops.cli.up import up
-from lvad_ops.cli.versions import rollback, versions
+from lvad_ops.cli.versions import export_model, rollback, threshold, versions
 
 app = typer.Typer(
     help="Audit image data sets and detect defects.\n\n"
@@ -22,9 +23,23 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (audit, train, inspect, versions, rollback, accept, export, prune, up, demo):
+for command in (
+    audit,
+    train,
+    inspect,
+    versions,
+    rollback,
+    threshold,
+    export_model,
+    accept,
+    export,
+    prune,
+    up,
+    demo,
+):
     app.command()(command)
 app.add_typer(review, name="review")
+app.add_typer(mark, name="mark")
 
 
 @app.callback()

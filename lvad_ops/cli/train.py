@@ -20,6 +20,9 @@ def train(
     validation: Annotated[
         str | None, typer.Option(help="A folder of good/ and defects, for the gate to compare on.")
     ] = None,
+    defects: Annotated[
+        str | None, typer.Option(help="A folder of known defective images, to learn from.")
+    ] = None,
     name: options.NameOption = None,
     label: Annotated[
         str | None,
@@ -34,9 +37,17 @@ def train(
     min_auroc: Annotated[
         float, typer.Option(help="The least AUROC with which a model goes live. Chance is 0.5.")
     ] = _DEFAULTS.min_auroc,
-    detector: Annotated[str, typer.Option(help="patch or classifier.")] = _DEFAULTS.detector,
+    preset: Annotated[
+        str | None, typer.Option(help="fast: several times the speed, but weak on textures.")
+    ] = None,
+    detector: Annotated[
+        str | None,
+        typer.Option(help="ensemble, patch or classifier.", show_default=_DEFAULTS.detector),
+    ] = None,
     cutpaste: Annotated[str, typer.Option(help="conditional or plain.")] = _DEFAULTS.cutpaste,
-    samples: Annotated[int, typer.Option(help="Pseudo-defects to make.")] = _DEFAULTS.samples,
+    samples: Annotated[
+        int | None, typer.Option(help="Pseudo-defects to make.", show_default="the detector's own")
+    ] = None,
     t1: Annotated[
         float | None, typer.Option(help="Least SSIM of a pair.", show_default="from the data")
     ] = None,
@@ -48,9 +59,15 @@ def train(
         int | None, typer.Option(help="Optimiser steps.", show_default="the detector's own")
     ] = None,
     image_size: Annotated[
-        int, typer.Option(help="The side of a square of as many pixels as the detector sees.")
-    ] = _DEFAULTS.image_size,
-    backbone: Annotated[str, typer.Option(help="A convolutional timm model.")] = _DEFAULTS.backbone,
+        int | None,
+        typer.Option(
+            help="The side of a square of as many pixels as the detector sees.",
+            show_default="the detector's own",
+        ),
+    ] = None,
+    backbone: Annotated[
+        str | None, typer.Option(help="A timm CNN or ViT.", show_default="the detector's own")
+    ] = None,
     weights: options.WeightsOption = None,
     seed: Annotated[int, typer.Option(help="Seeds pseudo-defects and training.")] = _DEFAULTS.seed,
     device: options.DeviceOption = None,
@@ -70,13 +87,14 @@ def train(
     for_audit = options.settings_among(locals(), SourceSettings)
     with terminal.usage_checked():
         SourceSettings.model_validate(for_audit)
-        options.check_names(name, good, validation)
+        options.check_names(name, good, validation, defects)
         for_audit |= {"device": device} if device else {}
         chosen = RetrainSettings.model_validate(settings)
     with terminal.working(as_json):
         result = lvad_ops.train(
             good,
             validation=validation,
+            defects=defects,
             name=name,
             settings=chosen,
             audit_settings=for_audit,

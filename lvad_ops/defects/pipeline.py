@@ -27,15 +27,22 @@ from lvad_ops.storage.store import Store
 
 
 def run_training(
-    store: Store, audit: AuditResult, validation: Location | None, settings: RetrainSettings
+    store: Store,
+    audit: AuditResult,
+    validation: Location | None,
+    settings: RetrainSettings,
+    defects: Location | None = None,
 ) -> TrainingResult:
     """Train on an audit that has just ended, unless its gate failed."""
     if not audit.accepted:
         return TrainingResult(store, audit, None, trained=False)
     labelled = None if validation is None else Folder.at(validation)
+    known = None if defects is None else Folder.at(defects)
     try:
         with run_in_process(store, audit.name, "retrain") as origin:
-            selection = select(store, audit.name, origin, settings, labelled, verdict=audit.verdict)
+            selection = select(
+                store, audit.name, origin, settings, labelled, verdict=audit.verdict, defects=known
+            )
             evaluation = _train_and_evaluate(store, selection)
             if evaluation.accepted:
                 promote(store, evaluation)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
 import pyarrow as pa
 from pydantic import BaseModel, Field
 
@@ -11,8 +15,18 @@ from lvad_ops.methods.calibration import Calibration
 from lvad_ops.scans.records import WORK, BitDepths
 from lvad_ops.storage.records import Record, Step
 
-# `role` is "train", "calibration", "gate", or "validation" for the user's labelled images.
-SELECTED = pa.schema([*WORK, ("role", pa.string()), ("defective", pa.bool_())])
+SELECTED = pa.schema(
+    [
+        *WORK,
+        # Good images are "train", "calibration" or "gate", and known defects are "known_defect" or
+        # "gate_defect". The user's labelled images are "validation".
+        ("role", pa.string()),
+        ("defective", pa.bool_()),
+        # Set for a marked image or a known defect: what it was called where it was found. Its
+        # `paths` are then the store's copy.
+        ("kept_from", pa.string()),
+    ]
+)
 
 # Boxes are in pixels of the frame size that the step's record gives.
 SAMPLES = pa.schema(
@@ -43,6 +57,9 @@ class Selection(Step):
     roles: dict[str, int]
     # The number of images that the audit flagged, or that are copies of a held-out image.
     left_out: int
+    # The audit's outliers that were kept as rare variants, and the images that reviewers marked.
+    variants: int = 0
+    marked: int = 0
     # A digest of the images and the settings. Equal digests would train equal models.
     digest: str
 
@@ -81,6 +98,18 @@ class Training(Step):
     model_digest: str
     calibration: Calibration
     losses: list[float]
+    # The scores that the threshold was set from. The first release did not keep them.
+    good_scores: list[float] = Field(default_factory=list)
+
+    @property
+    def model(self) -> str:
+        return self.file("model.safetensors")
+
+
+class Rethresholding(Step):
+    """The record of a model's copy with another threshold. It lies in the run that trained it."""
+
+    kind = "threshold"
 
     @property
     def model(self) -> str:
@@ -110,6 +139,23 @@ class Metrics(BaseModel):
     # These are measured on pseudo-defects, where there are no labelled defects or too few.
     pseudo_auroc: float | None
     pseudo_recall: float | None
+
+    @classmethod
+    def of(cls, good: Sequence[float], defects: Sequence[float], threshold: float) -> Self:
+        """Measure a model by its scores for good images and for real defects."""
+        # Every Airflow process imports this module, and the import below takes a second.
+        from lvad_ops.methods.roc import LabelledScores
+
+        scores = LabelledScores(np.array(good), np.array(defects))
+        return cls(
+            good_images=len(good),
+            false_alarms=scores.false_alarms(threshold),
+            defects=len(defects),
+            auroc=scores.auroc if len(defects) and len(good) else None,
+            recall=scores.recall(threshold) if len(defects) else None,
+            pseudo_auroc=None,
+            pseudo_recall=None,
+        )
 
     @property
     def gate_auroc(self) -> float:
@@ -148,6 +194,9 @@ class Evaluation(Step):
     references: dict[str, Metrics] = Field(default_factory=dict)
     # The references of later candidates, should this one go live.
     best: BestVersions | None = None
+    # The candidate's scores on held-out good images and real defects, to judge other thresholds by.
+    good_scores: list[float] = Field(default_factory=list)
+    defect_scores: list[float] = Field(default_factory=list)
 
     @property
     def accepted(self) -> bool:

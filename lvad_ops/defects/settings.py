@@ -3,12 +3,18 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lvad_ops.methods import defaults
 from lvad_ops.settings import Device, GateSettings, ScanSettings, Settings, Share
+
+DetectorKind = Literal["ensemble", "patch", "classifier"]
+
+CNN_BACKBONE = "resnet18.tv_in1k"
+# The defaults that the detectors "patch" and "classifier" have in place of the ensemble's.
+_CNN_DEFAULTS = {"backbone": CNN_BACKBONE, "image_size": 320, "samples": 3000}
 
 
 class RetrainSettings(Settings):
@@ -24,27 +30,33 @@ class RetrainSettings(Settings):
         How much lower a candidate's AUROC may be than the live or the best earlier model's.
     min_auroc : float, default 0.6
         The least AUROC with which a candidate goes live. Chance is 0.5, and 0 turns this off.
-    detector : {"patch", "classifier"}, default "patch"
-        "patch" scores each place in the image. "classifier" is the paper's detector.
+    preset : {"fast"}, optional
+        "fast" is the detector "patch": several times as quick, but weak on textures.
+    detector : {"ensemble", "patch", "classifier"}, default "ensemble"
+        "ensemble" joins a ViT and a CNN, and learns from known defects too. "patch" has only the
+        CNN. "classifier" is the paper's detector.
     cutpaste : {"conditional", "plain"}, default "conditional"
         How pseudo-defects are made. "plain" suits images that have no similar pairs.
-    samples : int, default 3000
-        The number of pseudo-defects.
+    samples : int, default 1500
+        The number of pseudo-defects. The other detectors' default is 3000.
     t1, t2 : float, optional
         The least SSIM of a pair of images, and the SSIM to the original under which a paste
         counts. By default, both are found from the data.
-    image_size : int, default 320
-        Images keep their shape, and are resized to about this many pixels squared.
-    backbone : str, default "resnet18.tv_in1k"
-        The name of a convolutional timm model.
+    image_size : int, default 392
+        Images keep their shape, and are resized to about this many pixels squared. The other
+        detectors' default is 320.
+    backbone : str, default "vit_small_patch14_reg4_dinov2.lvd142m"
+        The name of a timm CNN or ViT. The other detectors' default is "resnet18.tv_in1k".
     weights : path, optional
-        A local file to load in place of the backbone's published weights.
+        A local file to load in place of the backbone's published weights. The ensemble then has
+        this one backbone. If neither a backbone nor a detector is named, the detector is "patch".
     steps : int, optional
-        Optimiser steps. By default 700, or 400 for the classifier.
+        Optimiser steps. By default 600, 700 for "patch" and 400 for "classifier".
     seed : int, default 0
         Seeds the pseudo-defects and the training.
     device : str, default "auto"
-        "cpu", "cuda" or such as "cuda:1". "auto" is the first GPU if there is one.
+        "cpu", "cuda" or such as "cuda:1". "auto" is the first GPU if there is one. The ensemble
+        always runs on the processor.
     max_train_images : int, default 800
         A larger set is sampled, which bounds time and memory.
 
@@ -58,23 +70,24 @@ class RetrainSettings(Settings):
     >>> from lvad_ops import RetrainSettings
     >>> settings = RetrainSettings(false_alarm_rate=0.01)
     >>> settings.false_alarm_rate, settings.detector
-    (0.01, 'patch')
+    (0.01, 'ensemble')
     """
 
     label: str | None = None
     """The label of the good images. By default `good`, or the only one."""
     max_train_images: int = Field(800, ge=8, le=10_000)
     """A larger set is sampled, which bounds time and memory."""
-    image_size: int = Field(320, ge=64, le=1024)
+    image_size: int = Field(392, ge=64, le=1024)
     """Frames keep their shape, and are resized to about this many pixels squared."""
     cutpaste: defaults.CutPasteKind = "conditional"
-    samples: int = Field(3000, ge=10, le=100_000)
+    samples: int = Field(1500, ge=10, le=100_000)
     t1: Share | None = None
     """The least SSIM of a pair. By default, from the data."""
     t2: Share | None = None
     """A paste counts if its SSIM to the original is below this. By default, from the data."""
-    detector: Literal["patch", "classifier"] = "patch"
-    backbone: str = Field("resnet18.tv_in1k", min_length=1)
+    preset: Literal["fast"] | None = None
+    detector: DetectorKind = "ensemble"
+    backbone: str = Field("vit_small_patch14_reg4_dinov2.lvd142m", min_length=1)
     weights: Path | None = None
     steps: int | None = Field(None, ge=1)
     """Optimiser steps. By default, the detector's own number."""
@@ -85,6 +98,27 @@ class RetrainSettings(Settings):
     """How much lower a candidate's AUROC may be than the live or the best earlier model's."""
     min_auroc: Share = 0.6
     """The least AUROC with which any candidate goes live. Chance is 0.5, and 0 turns this off."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _follow_detector(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        if given.get("preset") and given.get("detector", "patch") != "patch":
+            raise ValueError("the preset fast is the detector patch, so give only one of them")
+        # A weights file alone has always meant a ResNet-18's.
+        if given.get("preset") or (given.get("weights") and "backbone" not in given):
+            given = {"detector": "patch"} | given
+        return given if given.get("detector", "ensemble") == "ensemble" else _CNN_DEFAULTS | given
+
+    @property
+    def learns_from_defects(self) -> bool:
+        return self.detector == "ensemble"
+
+    @property
+    def frame_stride(self) -> int:
+        """A frame's sides are multiples of this, which is the side of a cell of the heatmap."""
+        return 14 if self.detector == "ensemble" else 16
 
 
 class InspectSettings(ScanSettings, GateSettings):

@@ -37,16 +37,31 @@ class Version(Record):
     settings: RetrainSettings
     calibration: Calibration
     metrics: Metrics
+    # Set if only its threshold is new: the trained version that it has the weights of, and the
+    # digest of that version's model.
+    weights_of: str | None = None
+    weights_digest: str | None = None
+
+    @property
+    def weights(self) -> str:
+        """Identifies the scores that this version gives, whatever its threshold is."""
+        return self.weights_digest or self.model_digest
+
+
+Reason = Literal["promotion", "rollback", "threshold"]
 
 
 class Change(Record):
-    """A promotion or rollback that made a version live. The highest-numbered one is in effect."""
+    """What made a version live. The highest-numbered change is in effect."""
 
     number: int
     version: str
-    reason: Literal["promotion", "rollback"]
+    reason: Reason
     by: str
     at: datetime
+    # Whether the task that made it updates the model's asset. A watcher does that for the others.
+    # The first release had no watcher, so its changes are not announced late.
+    announced: bool = True
 
 
 def model_names(store: Store) -> list[str]:
@@ -80,24 +95,29 @@ class Models:
 
     def register(self, training: Training, selection: Selection, metrics: Metrics) -> Version:
         """Give a trained model the next version, or the one that it already has."""
+        version = Version(
+            version="",
+            created=datetime.now(UTC),
+            model=training.model,
+            model_digest=training.model_digest,
+            selection=selection.location,
+            samples=training.samples,
+            images=selection.roles,
+            bit_depth=selection.bit_depth,
+            bit_depths=selection.bit_depths,
+            settings=selection.settings,
+            calibration=training.calibration,
+            metrics=metrics,
+        )
+        return self.add(version)
+
+    def add(self, unnumbered: Version) -> Version:
+        """Record a version under the next number, unless its model file already has one."""
         while True:
             known = self.versions()
-            if existing := [version for version in known if version.model == training.model]:
+            if existing := [version for version in known if version.model == unnumbered.model]:
                 return existing[0]
-            version = Version(
-                version=f"v{len(known) + 1}",
-                created=datetime.now(UTC),
-                model=training.model,
-                model_digest=training.model_digest,
-                selection=selection.location,
-                samples=training.samples,
-                images=selection.roles,
-                bit_depth=selection.bit_depth,
-                bit_depths=selection.bit_depths,
-                settings=selection.settings,
-                calibration=training.calibration,
-                metrics=metrics,
-            )
+            version = unnumbered.model_copy(update={"version": f"v{len(known) + 1}"})
             if self._folder.create(self._path("versions", len(known) + 1), version.to_bytes()):
                 return version
 
@@ -116,7 +136,7 @@ class Models:
         return self.version(change.version) if change else None
 
     def make_live(
-        self, version: str, *, after: int, reason: Literal["promotion", "rollback"], by: str
+        self, version: str, *, after: int, reason: Reason, by: str, announced: bool = False
     ) -> Change:
         """Make `version` live, provided that change number `after` is still the last one.
 
@@ -127,7 +147,12 @@ class Models:
         if not self._folder.exists(model):
             raise InputError(f"{version} was never live, and its model was deleted with its run.")
         change = Change(
-            number=after + 1, version=version, reason=reason, by=by, at=datetime.now(UTC)
+            number=after + 1,
+            version=version,
+            reason=reason,
+            by=by,
+            at=datetime.now(UTC),
+            announced=announced,
         )
         self._folder.create(self._path("live", change.number), change.to_bytes())
         standing = self.live_change()

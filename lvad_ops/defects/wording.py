@@ -7,18 +7,22 @@ from lvad_ops.methods.appearance import MIN_SHIFT, MIN_ZOOM, Difference, Framing
 from lvad_ops.methods.calibration import Calibration, images_needed
 from lvad_ops.phrases import count
 
+BADGES = {"good": "marked good", "defective": "marked defective", "clear": ""}
 
-def promise(calibration: Calibration, asked: float) -> str:
+
+def promise(calibration: Calibration, asked: float | None) -> str:
     """Describe a threshold and its expected false-alarm rate, with any reason to expect more."""
+    if not calibration.images:
+        return f"{calibration.threshold:.3g}, with an unknown rate of false alarms"
     text = f"{calibration.threshold:.3g}, for {calibration.promised_rate:.1%} false alarms"
-    if calibration.images < images_needed(asked):
+    if asked and calibration.images < images_needed(asked):
         text += (
-            f". {calibration.images} held-out images are too few for a lower rate; "
+            f". {calibration.images} good images are too few for a lower rate; "
             f"{100 * asked:g}% needs {images_needed(asked)}"
         )
     if calibration.set_aside:
         text += (
-            f". The threshold ignores {count(calibration.set_aside, 'held-out image')} as likely "
+            f". The threshold ignores {count(calibration.set_aside, 'good image')} as likely "
             f"defective; if that is wrong, expect {calibration.worst_case_rate:.1%}"
         )
     return text
@@ -27,8 +31,17 @@ def promise(calibration: Calibration, asked: float) -> str:
 def why_accepted(compared: Evaluation, tolerance: float) -> str:
     """Explain why a candidate passed the gate, with the figures that were compared."""
     candidate = compared.candidate
-    defects = "" if candidate.defects else " on pseudo-defects"
-    text = f"{compared.version} passed the gate. Its AUROC is {candidate.gate_auroc:.3f}{defects}"
+    text = f"{compared.version} passed the gate. "
+    if candidate.defects:
+        text += (
+            f"Its AUROC on {count(candidate.defects, 'real defect')} is {candidate.gate_auroc:.3f}"
+        )
+    else:
+        text += (
+            "Its accuracy on real defects is not measured, as it was given none. Its self-test on "
+            "pseudo-defects, which shows only that training worked, gives "
+            f"{candidate.gate_auroc:.3f}"
+        )
     text += f", and the minimum is {compared.min_auroc:g}." if compared.min_auroc else "."
     if compared.live is None:
         return f"{text} No model was live. Its false-alarm rate is within the target."
@@ -40,13 +53,15 @@ def why_accepted(compared: Evaluation, tolerance: float) -> str:
     )
 
 
-def metrics(measured: Metrics) -> str:
-    """Summarise a model's AUROC, recall and false alarms in one line."""
-    alarms = f"{measured.false_alarms} of {measured.good_images} good images flagged"
-    if measured.recall is None:
-        return f"AUROC {measured.gate_auroc:.3f} on pseudo-defects, {alarms}"
-    found = f"{measured.recall:.0%} of {measured.defects} defects found"
-    return f"AUROC {measured.gate_auroc:.3f}, {found}, {alarms}"
+def accuracy(measured: Metrics) -> str:
+    """Summarise a model's figures on real images. Those on pseudo-defects are no accuracy."""
+    figures = [] if measured.auroc is None else [f"AUROC {measured.auroc:.3f}"]
+    if measured.recall is not None:
+        figures.append(f"recall {measured.recall:.0%} of {count(measured.defects, 'defect')}")
+    if measured.good_images:
+        good = count(measured.good_images, "good image")
+        figures.append(f"false alarms on {measured.false_alarms:,} of {good}")
+    return ", ".join(figures if measured.defects else [*figures, "not tested on real defects"])
 
 
 def many_flags(flagged: int, images: int, promised_rate: float, only_new: bool) -> str:

@@ -13,17 +13,14 @@ from PIL import Image
 Size = tuple[int, int]  # width, height
 Pixels = NDArray[np.uint8]
 
-_STRIDE = 16
 _MAX_ASPECT = 4
 
 
-def frame_size(sizes: Iterable[Size], side: int) -> Size:
+def frame_size(sizes: Iterable[Size], side: int, stride: int = 16) -> Size:
     """Return a size with the images' median aspect ratio and about `side` squared pixels."""
     aspect = statistics.median(width / height for width, height in sizes)
     stretch = math.sqrt(min(max(aspect, 1 / _MAX_ASPECT), _MAX_ASPECT))
-    width, height = (
-        round(length / _STRIDE) * _STRIDE for length in (side * stretch, side / stretch)
-    )
+    width, height = (round(length / stride) * stride for length in (side * stretch, side / stretch))
     return width, height
 
 

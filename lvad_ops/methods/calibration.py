@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lvad_ops.methods.robust import median_and_spread
-
-# "Good" folders hold some defects. A score this many robust deviations up is a suspected defect.
-SUSPECT_DEVIATIONS = 3.0
-MAX_SUSPECT_SHARE = 0.15
+# "Good" folders hold some defects. But the scores of good images have a long tail, so a suspect
+# must lie beyond this quantile by this many times the quantile's distance from the median. That is
+# about 5 deviations for normal scores, and the highest 0.1% of exponential ones.
+TAIL_QUANTILE = 0.85
+TAIL_LENGTHS = 4.0
+# Even so, this share of good images may be suspects. The lowest so many still count as good.
+DOUBTFUL_SHARE = 0.015
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,16 @@ def calibrate(scores: NDArray[np.floating], rate: float) -> Calibration:
 
     If there are too few scores, the highest is taken, and `promised_rate` is above `rate`.
     """
-    kept = np.sort(scores[~suspects(scores)])
+    kept = _believed_good(scores)
     rank = max(1, math.floor(rate * (len(kept) + 1) + 1e-9))
     return Calibration(float(kept[-rank]), len(kept), rank, len(scores) - len(kept))
+
+
+def calibration_at(scores: NDArray[np.floating], threshold: float) -> Calibration:
+    """Describe a threshold that was not chosen from `scores`, with an upper bound on its rate."""
+    kept = _believed_good(scores) if len(scores) else scores
+    rank = int((kept > threshold).sum()) + 1
+    return Calibration(float(threshold), len(kept), rank, len(scores) - len(kept))
 
 
 def images_needed(rate: float) -> int:
@@ -63,6 +72,11 @@ def images_needed(rate: float) -> int:
 
 def suspects(scores: NDArray[np.floating]) -> NDArray[np.bool_]:
     """Mark the scores that are so high that their images are probably defective."""
-    median, spread = median_and_spread(scores)
-    highest_safe = np.sort(scores)[-1 - int(MAX_SUSPECT_SHARE * len(scores))]
-    return np.asarray(scores > max(median + SUSPECT_DEVIATIONS * spread, highest_safe))
+    median, high = np.quantile(scores, [0.5, TAIL_QUANTILE])
+    return np.asarray(scores > high + TAIL_LENGTHS * (high - median))
+
+
+def _believed_good(scores: NDArray[np.floating]) -> NDArray[np.floating]:
+    """The scores in ascending order, without those of images that are surely defective."""
+    set_aside = max(0, int(suspects(scores).sum()) - int(DOUBTFUL_SHARE * len(scores)))
+    return np.sort(scores)[: len(scores) - set_aside]

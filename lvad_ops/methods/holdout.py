@@ -15,6 +15,8 @@ Role = Literal["train", "calibration", "gate"]
 MIN_IMAGES = 10
 CALIBRATION_SHARE = 0.15
 GATE_SHARE = 0.08
+# One known defect in this many is held out for the gate.
+DEFECTS_PER_HELD_OUT = 4
 _GATE_MINIMUM = 8
 _MOST_GUARDED_FIRST = ("validation", "gate", "calibration", "train")
 
@@ -39,6 +41,15 @@ def top_up(
     spare = sorted((i for i in roles if roles[i] == "train"), key=lambda i: (i in trained_on, i))
     short = [r for r in minimum for _ in range(minimum[r] - list(roles.values()).count(r))]
     return dict(zip(spare, short, strict=False))
+
+
+def defects_to_hold_out(
+    defects: Collection[str], held_out: Collection[str], learnt: Collection[str]
+) -> set[str]:
+    """The known defects that judge: those held out before, topped up from those never learnt."""
+    chosen = {content for content in defects if content in held_out}
+    spare = sorted(set(defects) - chosen - set(learnt))
+    return chosen | set(spare[: max(0, len(defects) // DEFECTS_PER_HELD_OUT - len(chosen))])
 
 
 def originals(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 COMPONENTS = 96
 PATCHES_PER_CELL = 400
@@ -89,3 +89,35 @@ class PatchMemory:
 def _nearest(points: Tensor, centres: Tensor, count: int) -> Tensor:
     closeness = torch.addmm(centres.square().sum(dim=1), points, centres.T, beta=-0.5)
     return closeness.topk(min(count, len(centres)), dim=1).indices
+
+
+class TraceableMemory(nn.Module):
+    """A `PatchMemory` whose search has no steps that depend on the data, as ONNX needs.
+
+    It compares with every cell, and then keeps what the probed ones found. The patches are rounded
+    to 8 bits, which halves the file.
+    """
+
+    values: Tensor
+    steps: Tensor
+
+    def __init__(self, memory: PatchMemory) -> None:
+        super().__init__()
+        patches = memory.state["patches"]
+        steps = patches.abs().amax(dim=0).float().clamp(min=1e-6) / 127
+        self.register_buffer("values", (patches / steps.half()).round().clamp(-127, 127).char())
+        self.register_buffer("steps", steps)
+        self.project, self._centres = memory.project, memory.state["centres"]
+        self._sizes = memory.state["cell_sizes"]
+
+    def differences(self, queries: Tensor, own_image: Tensor | None = None) -> Tensor:
+        keys, known = self.project(queries), self.project(self.values.float() * self.steps)
+        # A runtime works these out once, as it loads the graph.
+        cells = torch.cat([known, known.square().sum(dim=1, keepdim=True) / -2], dim=1).T
+        asking = torch.cat([keys, torch.ones_like(keys[:, :1])], dim=1)
+        best = [(asking @ cell).max(dim=1) for cell in cells.split(self._sizes.tolist(), dim=1)]
+        closeness, within = (torch.stack(part, dim=1) for part in zip(*best, strict=True))
+        probed = _nearest(keys, self._centres, PROBES)
+        cell = probed.gather(1, closeness.gather(1, probed).argmax(dim=1, keepdim=True))
+        found = (within + (self._sizes.cumsum(0) - self._sizes)).gather(1, cell)[:, 0]
+        return queries - self.values[found].float() * self.steps

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,3 +39,16 @@ class LabelledScores:
         if max_false_alarms is not None and max_false_alarms < len(self.good):
             threshold = max(threshold, float(np.sort(self.good)[-1 - max_false_alarms]))
         return float((self.defects > threshold).mean())
+
+
+def threshold_for_recall(
+    good: NDArray[np.float64], defects: NDArray[np.float64], recall: float
+) -> float:
+    """A threshold that flags at least the share `recall` of `defects`, and no good image in vain.
+
+    It lies halfway between the last defect that is needed and the next lower score.
+    """
+    last = np.sort(defects)[-max(1, math.ceil(recall * len(defects) - 1e-9))]
+    every = np.concatenate([good, defects])
+    below = every[every < last]
+    return float((last + below.max()) / 2 if len(below) else last - max(abs(last), 1) / 100)

@@ -6,7 +6,7 @@ from airflow.sdk import Asset, AssetWatcher
 
 from lvad_ops.errors import InputError
 from lvad_ops.operators.base import is_fixed
-from lvad_ops.operators.triggers import FolderChangedTrigger
+from lvad_ops.operators.triggers import FolderChangedTrigger, LiveModelChangedTrigger
 from lvad_ops.settings import SourceSettings
 from lvad_ops.storage.folder import Location, to_url
 from lvad_ops.storage.names import check_name, default_name
@@ -31,13 +31,19 @@ def audited_asset(name: str) -> Asset:
     return Asset(f"lvad-ops/{check_name(name)}/audited", group="lvad-ops")
 
 
-def model_asset(name: str) -> Asset:
-    """Return the asset that is updated when a model is promoted.
+def model_asset(
+    name: str, *, store: Location | None = None, store_conn_id: str | None = None
+) -> Asset:
+    """Return the asset that is updated when another version of a model goes live.
 
-    Each event's `extra` has the `version`, its metrics, and `step`. Only a task in Airflow updates
-    it.
+    After a task's promotion, the event's `extra` has the `version`, its metrics, and `step`.
+    Airflow's triggerer notices every other change, such as a rollback or a new threshold, within a
+    minute. Airflow puts the facts of those events under `extra["payload"]`.
 
     :param name: The name of the model.
+    :param store: The folder or URL of the store, if it is not `[lvad_ops] store`. Give the same
+        wherever the asset is named. A templated or relative one cannot be watched.
+    :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.
 
     >>> from airflow.sdk import DAG
     >>> from lvad_ops import model_asset
@@ -45,7 +51,12 @@ def model_asset(name: str) -> Asset:
     >>> model_asset("parts").name
     'lvad-ops/parts/model'
     """
-    return Asset(f"lvad-ops/{check_name(name)}/model", group="lvad-ops")
+    asset, watchers = f"lvad-ops/{check_name(name)}/model", []
+    if store is None or is_fixed(store):
+        url = None if store is None else to_url(store)
+        trigger = LiveModelChangedTrigger(name, url, store_conn_id, DEFAULT_POLL_SECONDS)
+        watchers = [AssetWatcher(name=asset, trigger=trigger)]
+    return Asset(asset, group="lvad-ops", watchers=watchers)
 
 
 def inspected_asset(name: str) -> Asset:

@@ -12,7 +12,7 @@ from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
 
 from lvad_ops.cores import sharing_cores
 from lvad_ops.errors import InputError, NothingToDo
-from lvad_ops.operators.connections import configured, configured_store, open_folder
+from lvad_ops.operators.connections import configured, open_folder, open_store
 from lvad_ops.operators.monitoring import ImagesLink
 from lvad_ops.settings import WorkerSettings
 from lvad_ops.storage.folder import Folder, Location, to_url
@@ -103,9 +103,7 @@ class StageOperator(BaseOperator):
         return summary
 
     def _open_store(self) -> Store:
-        if self.store is not None:
-            return Store(open_folder(self.store, self.store_conn_id))
-        return configured_store(self.store_conn_id)
+        return open_store(self.store, self.store_conn_id)
 
     @contextmanager
     def _stops_recorded(self, store: Store, context: Context) -> Iterator[None]:

@@ -49,6 +49,11 @@ def configured_store(conn_id: str | None = None) -> Store:
     return Store(open_folder(location, conn_id or _option("store_conn_id")))
 
 
+def open_store(location: Location | None, conn_id: str | None) -> Store:
+    """The store at `location`, or else the configured one."""
+    return configured_store(conn_id) if location is None else Store(open_folder(location, conn_id))
+
+
 def configured(settings: type[S]) -> S:
     """Settings that are options of `[lvad_ops]`."""
     try:

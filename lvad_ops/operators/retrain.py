@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import XComArg
+from airflow.sdk import Asset, XComArg
 from airflow.sdk.exceptions import AirflowFailException
 
 from lvad_ops.defects.records import Evaluation, PseudoDefects, Selection, Training
 from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.operators.assets import model_asset
 from lvad_ops.operators.base import (
     Output,
     SourceOperator,
@@ -41,6 +42,9 @@ class SelectImagesOperator(StageOperator):
     :param validation: A folder with `good/` and other sub-folders of defects, on which the gate
         compares models. Without it, the gate uses held-out images. (templated)
     :param validation_conn_id: The connection with which `validation` is read. (templated)
+    :param defects: A folder of known defective images, to learn from and to judge on. They are
+        copied into the store. (templated)
+    :param defects_conn_id: The connection with which `defects` is read. (templated)
     :param settings: The settings of this step and of all that follow it. Defaults to
         `RetrainSettings()`.
     :param needs_approval: Whether a person approves the candidate. If so, one that they rejected is
@@ -64,6 +68,8 @@ class SelectImagesOperator(StageOperator):
         "name",
         "validation",
         "validation_conn_id",
+        "defects",
+        "defects_conn_id",
     )
 
     def __init__(
@@ -72,6 +78,8 @@ class SelectImagesOperator(StageOperator):
         name: str,
         validation: Location | XComArg | None = None,
         validation_conn_id: str | None = None,
+        defects: Location | XComArg | None = None,
+        defects_conn_id: str | None = None,
         settings: RetrainSettings | None = None,
         needs_approval: bool = False,
         **kwargs: Any,
@@ -80,6 +88,8 @@ class SelectImagesOperator(StageOperator):
         self.name = name
         self.validation = as_text(validation)
         self.validation_conn_id = validation_conn_id
+        self.defects = as_text(defects)
+        self.defects_conn_id = defects_conn_id
         self.settings = settings or RetrainSettings()
         self.needs_approval = needs_approval
 
@@ -87,8 +97,15 @@ class SelectImagesOperator(StageOperator):
         from lvad_ops.defects.training.select import select
 
         folder = open_folder(self.validation, self.validation_conn_id) if self.validation else None
+        defects = open_folder(self.defects, self.defects_conn_id) if self.defects else None
         step = select(
-            store, self.name, origin_of(context), self.settings, folder, self.needs_approval
+            store,
+            self.name,
+            origin_of(context),
+            self.settings,
+            folder,
+            self.needs_approval,
+            defects=defects,
         )
         return output(step, left_out=step.left_out, **step.roles)
 
@@ -133,7 +150,7 @@ class CutPasteOperator(SourceOperator):
 
 
 class TrainClassifierOperator(SourceOperator):
-    """Train either kind of detector, and set its threshold. A retry resumes the training.
+    """Train any kind of detector, and set its threshold. A retry resumes the training.
 
     It returns `step`, the `threshold`, and the `promised_rate` of false alarms.
 
@@ -224,9 +241,9 @@ class EvaluateModelOperator(SourceOperator):
         validation = open_folder(labelled, self.validation_conn_id) if labelled else None
         step = evaluate(store, training, self.open_source(selection.source), validation)
         measured = step.candidate
+        figures = {"auroc", "recall", "pseudo_auroc", "pseudo_recall"}
         gauges = {
-            "auroc": measured.gate_auroc,
-            "recall": measured.gate_recall,
+            **measured.model_dump(include=figures, exclude_none=True),
             "false_alarm_rate": measured.false_alarms / measured.good_images,
             "passed": int(step.accepted),
         }
@@ -272,6 +289,12 @@ class PromoteModelOperator(StageOperator):
         from lvad_ops.defects.training.promote import promote
 
         evaluation = store.step(location_of(self.evaluation), Evaluation)
-        step = promote(store, evaluation)
+        name = store.run_of(evaluation).name
+        step = promote(
+            store,
+            evaluation,
+            announced=model_asset(name).name
+            in {o.name for o in self.outlets if isinstance(o, Asset)},
+        )
         metrics = evaluation.candidate.model_dump()
         return self.announce(context, output(step, version=step.version, **metrics))

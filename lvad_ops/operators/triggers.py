@@ -1,4 +1,4 @@
-"""Watches a folder from Airflow's triggerer."""
+"""Watches a folder, or which model is live, from Airflow's triggerer."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any, ClassVar
 
 from airflow.triggers.base import BaseEventTrigger, TriggerEvent
 
+from lvad_ops.defects.versions import Models
 from lvad_ops.errors import LvadOpsError
-from lvad_ops.operators.connections import open_folder
+from lvad_ops.operators.connections import open_folder, open_store
 from lvad_ops.settings import SourceSettings
 from lvad_ops.sources.layouts import may_hold_data
 from lvad_ops.sources.listing import NOT_AN_IMAGE_FILE
@@ -93,3 +94,54 @@ class FolderChangedTrigger(BaseEventTrigger):
             self.log.warning("Cannot list %s: %s", self.source, error)
             return None
         return f"{total:x}" if total else None
+
+
+class LiveModelChangedTrigger(BaseEventTrigger):
+    """Fires when a version has gone live without a task that updates the model's asset.
+
+    :param name: The name of the model.
+    :param store: The URL of the store, or None for `[lvad_ops] store`.
+    :param conn_id: The store's connection, if any.
+    :param poll_seconds: How long to wait between two looks.
+    """
+
+    def __init__(
+        self, name: str, store: str | None, conn_id: str | None, poll_seconds: float
+    ) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.name = name
+        self.store = store
+        self.conn_id = conn_id
+        self.poll_seconds = poll_seconds
+
+    def serialize(self) -> tuple[str, dict[str, Any]]:
+        arguments = {
+            key: getattr(self, key) for key in ("name", "store", "conn_id", "poll_seconds")
+        }
+        return f"{__name__}.{type(self).__name__}", arguments
+
+    async def run(self) -> AsyncIterator[TriggerEvent]:
+        state = getattr(self, "asset_state_store", None) or _ProcessState(f"model {self.name}")
+        while True:
+            facts = await asyncio.to_thread(self._unannounced_change)
+            if facts and str(facts["change"]) != await asyncio.to_thread(state.get, "change"):
+                yield TriggerEvent(facts)
+                await asyncio.to_thread(state.set, "change", str(facts["change"]))
+            await asyncio.sleep(self.poll_seconds)
+
+    def _unannounced_change(self) -> dict[str, Any] | None:
+        try:
+            models = Models(open_store(self.store, self.conn_id), self.name)
+            change = models.live_change()
+            if change is None or change.announced:
+                return None
+            metrics = models.version(change.version).metrics.model_dump()
+        except (LvadOpsError, OSError) as error:
+            self.log.warning("Cannot read which version of %s is live: %s", self.name, error)
+            return None
+        return {
+            "version": change.version,
+            "reason": change.reason,
+            "change": change.number,
+            **metrics,
+        }

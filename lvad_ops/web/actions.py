@@ -1,5 +1,6 @@
 """What people change from the pages. Each needs the right to edit the DAG."""
 
+from functools import partial
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Request
@@ -9,12 +10,19 @@ from lvad_ops.audits import wording
 from lvad_ops.audits.review import accept as accepting
 from lvad_ops.audits.review import decide as review
 from lvad_ops.audits.review.decisions import Action, Decisions, Target
+from lvad_ops.defects.inspection.marking import MOST_AT_ONCE, mark_images
+from lvad_ops.defects.inspection.records import Inspection
+from lvad_ops.defects.marks import MarkKind
 from lvad_ops.defects.versions import Models
+from lvad_ops.defects.wording import BADGES
 from lvad_ops.errors import InputError
+from lvad_ops.operators.connections import open_folder
+from lvad_ops.report.gallery import Tile
 from lvad_ops.web.access import StoreDep, VisitorDep, not_found
 from lvad_ops.web.overviews import known_name, run_of_version, visible_versions
 from lvad_ops.web.rendering import Links
 from lvad_ops.web.runs import RUN, AuditDep, OutcomeDep, TilesDep
+from lvad_ops.web.tiles import Tiles
 
 router = APIRouter()
 
@@ -51,6 +59,12 @@ class DecisionRequest(BaseModel):
     label: str | None = Field(None, max_length=255)
 
 
+class MarkRequest(BaseModel):
+    action: MarkKind
+    tiles: list[int] = Field(min_length=1, max_length=MOST_AT_ONCE)
+    report: str
+
+
 class Undoing(BaseModel):
     number: int
 
@@ -69,9 +83,7 @@ def decide(
     tiles: TilesDep,
     visitor: VisitorDep,
 ) -> dict[str, Any]:
-    if asked.report != tiles.report.attempt:
-        raise InputError("This run's report has been written again. Reload the page.")
-    chosen = tiles.bare(asked.tiles)
+    chosen = _chosen_tiles(asked, tiles)
     if (
         asked.action == "relabel"
         and audit.checks.summary.boxes
@@ -86,6 +98,26 @@ def decide(
         targets = [Target.model_validate(tile) for tile in chosen if tile["content_id"]]
         made = decisions.add(asked.action, targets, visitor.name, asked.label)
     return {"number": made.number, "badge": wording.decided(made), "text": wording.decision(made)}
+
+
+@router.post(RUN + "/marks", dependencies=[Depends(editable_run), Depends(editable_model)])
+def mark(
+    asked: MarkRequest, tiles: TilesDep, store: StoreDep, visitor: VisitorDep
+) -> dict[str, Any]:
+    if not isinstance(tiles.results, Inspection):
+        raise not_found()
+    chosen = _chosen_tiles(asked, tiles)
+    if unreadable := [tile["path"] for tile in chosen if tile["status"] != "ok"]:
+        raise InputError(f"{unreadable[0]} could not be read, so it cannot be marked.")
+    opener = partial(open_folder, conn_id=tiles.scan.connection)
+    made = mark_images(store, tiles.results, asked.action, chosen, visitor.name, opener)
+    return {"badge": BADGES[asked.action], "text": str(made)}
+
+
+def _chosen_tiles(asked: DecisionRequest | MarkRequest, tiles: Tiles) -> list[Tile]:
+    if asked.report != tiles.report.attempt:
+        raise InputError("This run's report has been written again. Reload the page.")
+    return tiles.bare(asked.tiles)
 
 
 @router.post(RUN + "/accept", dependencies=[Depends(editable_run), Depends(editable_data_set)])

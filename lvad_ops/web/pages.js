@@ -321,6 +321,7 @@ class Gallery {
     if (this.isOpen() && this.isLoading) return;
     const tiles = this.targets();
     if (!tiles.length) return toast("Select an image first.");
+    if (this.data.pipeline === "inspect") return this.markAs(action, tiles);
     if (action !== "relabel") return this.apply(action, tiles, () => null);
     if (this.field.typed()) return this.field.confirm((label) => this.apply(action, tiles, () => label));
 
@@ -335,11 +336,27 @@ class Gallery {
     this.focus(left[0]);
   }
 
-  apply(action, tiles, labelOf, note = "") {
+  moveOnFrom(tiles) {
     this.select(tiles, false);
-    this.field.clear();
     const later = this.tiles.slice(this.tiles.indexOf(tiles.at(-1)) + 1);
     this.focus(later.find((tile) => this.suspects.includes(tile)) ?? tiles.at(-1));
+  }
+
+  markAs(action, tiles) {
+    this.moveOnFrom(tiles);
+    const body = { action, tiles: tiles.map((tile) => Number(tile.dataset.tile)), report: this.data.report };
+    this.enqueue(async () => {
+      const answer = await post(`${this.data.run}/marks`, body);
+      for (const tile of tiles) tile.classList.toggle("unsaved", !answer);
+      if (!answer) return;
+      for (const tile of tiles) this.mark(tile, answer.badge, action !== "clear");
+      toast(answer.text);
+    });
+  }
+
+  apply(action, tiles, labelOf, note = "") {
+    this.field.clear();
+    this.moveOnFrom(tiles);
     // The server takes one label a request.
     const groups = [...new Set(tiles.map(labelOf))].map((label) => ({
       label,
@@ -406,11 +423,18 @@ class Gallery {
   press(event) {
     if (event.ctrlKey || event.metaKey || event.altKey || event.isComposing) return;
     const { target } = event;
-    const reviewing = one("[data-action]") && !event.repeat && {
+    const deciding = this.data.pipeline === "inspect" ? {
+      g: () => this.decide("good"),
+      d: () => this.decide("defective"),
+      c: () => this.decide("clear"),
+    } : {
       k: () => this.decide("keep"),
       r: () => this.decide("remove"),
       l: () => this.field.focus(),
       u: () => this.undo(),
+    };
+    const reviewing = one("[data-action]") && !event.repeat && {
+      ...deciding,
       a: () => this.selectAll(),
       " ": () => this.select([this.current], !this.box(this.current)?.checked),
     };

@@ -14,6 +14,7 @@ from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import Checks
 from lvad_ops.defects.records import PseudoDefects, Selection, Training
+from lvad_ops.defects.versions import Models
 from lvad_ops.report import charts
 from lvad_ops.report.gallery import ANY_CLASS
 from lvad_ops.storage.folder import Folder, shown
@@ -22,7 +23,7 @@ from lvad_ops.storage.scratch_folders import ScratchFolder
 from lvad_ops.storage.store import Store
 from lvad_ops.web.access import StoreDep, VisitorDep, not_found
 from lvad_ops.web.outcomes import RunOutcome, outcome_of
-from lvad_ops.web.overviews import known_name
+from lvad_ops.web.overviews import known_name, run_of_version
 from lvad_ops.web.rendering import Links, page
 from lvad_ops.web.tiles import Tiles
 
@@ -118,8 +119,13 @@ def run_page(
     span = tiles.gallery.span(view, label, new)
     last = max(1, math.ceil(len(span) / TILES_PER_PAGE))
     number = min(number, last)
-    newest = next(store.runs(outcome.run.name, outcome.run.pipeline))
-    common["may_edit"] = is_audit and visitor.edits(outcome.run, newest)
+    # Decisions change the next audit of the name, and marks its next model.
+    affected = (
+        [next(store.runs(outcome.run.name, "audit"))]
+        if is_audit
+        else [run_of_version(store, v) for v in Models(store, outcome.run.name).versions()]
+    )
+    common["may_edit"] = visitor.edits(outcome.run, *affected)
     return page(
         request,
         template,

@@ -13,6 +13,7 @@ from lvad_ops.audits.review.file_decisions import DecisionIndex
 from lvad_ops.audits.summary import Checks
 from lvad_ops.defects.drawing import heat_overlay
 from lvad_ops.defects.inspection.records import Inspection, ScoreCache
+from lvad_ops.defects.marks import Marks
 from lvad_ops.errors import LvadOpsError, Unavailable
 from lvad_ops.images.decode import decode
 from lvad_ops.operators.connections import open_folder
@@ -64,6 +65,11 @@ class Tiles:
     def reviewed(self, numbers: range) -> list[Tile]:
         tiles = self.shown(numbers)
         self._add_decisions(tiles)
+        if isinstance(self.results, Inspection):
+            standing = Marks(self.store, self.run.name).standing()
+            for tile in tiles:
+                marked = standing.get(tile["content_id"])
+                tile["mark"] = marked and marked[0].kind
         return tiles
 
     def preview(self, tile: Tile) -> bytes | None:

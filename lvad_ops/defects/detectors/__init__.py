@@ -1,1 +1,1 @@
-"""The defect detectors. Every module here imports torch."""
+"""The defect detectors."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +18,21 @@ MAX_GROWTH = 3
 SHIFT, TURN = 8, 6
 
 
-def augmented_count(images: int) -> int:
-    """Return how many images `augment` yields for a training set of `images`."""
-    return max(images, min(ENOUGH_IMAGES, MAX_GROWTH * images))
+def augmented_count(images: int, enough: int = ENOUGH_IMAGES, growth: int = MAX_GROWTH) -> int:
+    """Return the size that a training set of `images` is augmented to."""
+    return max(images, min(enough, growth * images))
 
 
-def augment(frames: Images, seed: int) -> Iterator[NDArray[np.uint8]]:
-    """Yield the frames, then shifted and rotated copies of each frame in turn."""
+def augment(
+    frames: Sequence[NDArray[np.uint8]] | Images, count: int, seed: int
+) -> Iterator[NDArray[np.uint8]]:
+    """Yield the frames, then shifted and rotated copies of each in turn, `count` in all."""
     yield from frames
     rng = np.random.default_rng(seed)
-    _, height, width, _ = frames.shape
+    height, width, _ = frames[0].shape
     # Mirrored past the edges: a blank corner would be learnt as good.
     edge = SHIFT + int(np.radians(TURN) * max(height, width) / 2) + 3
-    for number in range(len(frames), augmented_count(len(frames))):
+    for number in range(len(frames), count):
         padded = np.pad(
             frames[number % len(frames)], ((edge, edge), (edge, edge), (0, 0)), "reflect"
         )

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import json
 import math
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, Self, cast, overload
+from typing import Any, Self, cast, overload
 
 import numpy as np
-import safetensors.torch
-import torch
 from more_itertools import chunked
 from numpy.typing import NDArray
 from PIL import Image
 
-from lvad_ops.backbones.inference import enough_for_all_cores
 from lvad_ops.concurrency import threaded_map
-from lvad_ops.cores import usable_cores
-from lvad_ops.defects.detectors import scorer
-from lvad_ops.defects.detectors.classifier import ClassifierScorer
-from lvad_ops.defects.detectors.patch import PatchScorer
-from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.cores import enough_for_all_cores, usable_cores
+from lvad_ops.defects.detectors import model_file
+from lvad_ops.defects.detectors.model_file import Header, Tensors
+from lvad_ops.defects.detectors.scorer import Checkpoints, Scorer, Trained, TrainingImages
+from lvad_ops.defects.settings import DetectorKind, RetrainSettings
 from lvad_ops.defects.versions import Models
 from lvad_ops.errors import InputError, UnreadableImage
 from lvad_ops.images.decode import decode
@@ -31,26 +28,28 @@ from lvad_ops.images.depth import Depths, Need, model_depths
 from lvad_ops.images.frames import Pixels, Size, stretched, to_frame
 from lvad_ops.images.in_memory import AnyImage, file_bytes, is_one_image
 from lvad_ops.methods.calibration import Calibration, calibrate
-from lvad_ops.methods.cutpaste import Images, Sample
+from lvad_ops.methods.cutpaste import Images
+from lvad_ops.methods.regions import Box, find_regions
 from lvad_ops.progress import Progress
 from lvad_ops.storage.folder import Folder, Location
-from lvad_ops.storage.records import Record
 from lvad_ops.storage.store import Store
 
-_SCORERS: dict[str, type[scorer.Scorer]] = {"patch": PatchScorer, "classifier": ClassifierScorer}
 
+def _scorer_class(kind: DetectorKind) -> type[Scorer]:
+    # Two of these import torch, which takes seconds.
+    match kind:
+        case "ensemble":
+            from lvad_ops.defects.detectors.ensemble.scorer import EnsembleScorer
 
-class _Header(Record):
-    detector: Literal["patch", "classifier"]
-    backbone: str
-    frame: Size
-    bit_depth: int | None
-    # For each sample type that it trained on. Older models lack it.
-    bit_depths: Depths | None = None
-    calibration: Calibration
-    # The scorer's heat at an ordinary place, and at the hottest place that good images reach.
-    usual_heat: float
-    high_heat: float
+            return EnsembleScorer
+        case "patch":
+            from lvad_ops.defects.detectors.patch import PatchScorer
+
+            return PatchScorer
+        case "classifier":
+            from lvad_ops.defects.detectors.classifier import ClassifierScorer
+
+            return ClassifierScorer
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,10 @@ class Detection:
         Whether the score is above the detector's threshold.
     heatmap : ndarray of float32, of shape (height, width)
         It covers the upright image. It is 0 at an ordinary place, and good parts seldom exceed 1.
+    mask : ndarray of bool, of shape (height, width)
+        The pixels of its defects. It is all False unless the image is flagged, and then never is.
+    boxes : list of Box
+        The `x`, `y`, `width`, `height` and `area` of each defect, the hottest first.
 
     Examples
     --------
@@ -80,6 +83,25 @@ class Detection:
     score: float
     flagged: bool
     heatmap: NDArray[np.float32]
+    # The heatmap as the model gave it, from which an inspection's results have their regions too.
+    _coarse: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def mask(self) -> NDArray[np.bool_]:
+        """The pixels that belong to defects."""
+        return self._regions[0]
+
+    @property
+    def boxes(self) -> list[Box]:
+        """The bounds and the area of each defect, the hottest first."""
+        return self._regions[1]
+
+    @cached_property
+    def _regions(self) -> tuple[NDArray[np.bool_], list[Box]]:
+        height, width = self.heatmap.shape
+        if not self.flagged:
+            return np.zeros((height, width), bool), []
+        return find_regions(self.heatmap if self._coarse is None else self._coarse, (width, height))
 
 
 class DefectDetector:
@@ -115,9 +137,9 @@ class DefectDetector:
     2
     """
 
-    def __init__(self, header: _Header, state: scorer.State) -> None:
-        self._header, self._state = header, state
-        self._scorer = _SCORERS[header.detector](header.backbone, state)
+    def __init__(self, header: Header, tensors: Tensors) -> None:
+        self._header, self._tensors = header, tensors
+        self._scorer = _scorer_class(header.detector)(header.backbone, header.frame, tensors)
         self.frame, self.bit_depth = header.frame, header.bit_depth
 
     @property
@@ -168,59 +190,6 @@ class DefectDetector:
         from lvad_ops.defects.pipeline import train_on_files
 
         return cls.from_bytes(train_on_files(good, RetrainSettings.model_validate(settings or {})))
-
-    @classmethod
-    def from_samples(
-        cls,
-        frames: Images,
-        samples: list[Sample],
-        held_out: Images,
-        settings: RetrainSettings,
-        checkpoints: scorer.Checkpoints | None = None,
-        bit_depth: int | None = None,
-        bit_depths: Depths | None = None,
-    ) -> tuple[Self, list[float]]:
-        """Train on prepared pixels. This is the training step's core, and `train` is simpler.
-
-        Parameters
-        ----------
-        frames : ndarray of uint8, of shape (n_images, height, width, 3)
-            The good images.
-        samples : list of Sample
-            The pseudo-defects to paste into them.
-        held_out : ndarray of uint8, of shape (n_held_out, height, width, 3)
-            Other good images, which set the threshold.
-        settings : RetrainSettings
-        checkpoints : Checkpoints, optional
-            Where progress is saved and resumed from.
-        bit_depth, bit_depths : optional
-            The depth that the images were read at, overall and for each sample type.
-
-        Returns
-        -------
-        detector : DefectDetector
-        losses : list of float
-            The loss at each step.
-        """
-        kind = _SCORERS[settings.detector]
-        state, losses = kind.train(frames, samples, settings, checkpoints)
-        Progress("Setting the threshold")
-        scores, heatmaps = kind(settings.backbone, state).score(held_out)
-        if not np.isfinite(scores).all():
-            raise InputError(
-                "Training gave scores that are not finite. Check the backbone's weights."
-            )
-        header = _Header(
-            detector=settings.detector,
-            backbone=settings.backbone,
-            frame=(frames.shape[2], frames.shape[1]),
-            bit_depth=bit_depth,
-            bit_depths=bit_depths,
-            calibration=calibrate(scores, settings.false_alarm_rate),
-            usual_heat=float(np.median(heatmaps)),
-            high_heat=calibrate(heatmaps.max(axis=(1, 2)), settings.false_alarm_rate).threshold,
-        )
-        return cls(header, state), losses
 
     @classmethod
     def live(cls, name: str, store: Location) -> Self:
@@ -302,7 +271,9 @@ class DefectDetector:
         frames, sizes = zip(*threaded_map(read, images, threads=usable_cores()), strict=True)
         scores, heatmaps = self.score_frames(np.stack(frames))
         return [
-            Detection(float(score), float(score) > self.threshold, stretched(heatmap, size))
+            Detection(
+                float(score), float(score) > self.threshold, stretched(heatmap, size), heatmap
+            )
             for score, heatmap, size in zip(scores, heatmaps, sizes, strict=True)
         ]
 
@@ -328,8 +299,7 @@ class DefectDetector:
             They are coarser than the frames.
         """
         scores, heatmaps = self._scorer.score(frames)
-        usual, high = self._header.usual_heat, self._header.high_heat
-        return scores, (heatmaps - usual) / max(high - usual, 1e-6)
+        return scores, (heatmaps - self._header.usual_heat) / self._header.heat_range
 
     def save(self, path: Location) -> None:
         """Write a safetensors file that holds the whole detector, with its backbone.
@@ -362,18 +332,54 @@ class DefectDetector:
 
     def to_bytes(self) -> bytes:
         """The bytes of the file that `save` writes."""
-        header = torch.tensor(list(self._header.to_bytes()), dtype=torch.uint8)
-        return scorer.to_bytes({**self._state, "header": header})
+        return model_file.write(self._header, self._tensors)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         """As `load`, but from the file's bytes."""
-        try:
-            state = safetensors.torch.load(data)
-            header = state.pop("header").numpy().tobytes()
-            is_detector = "detector" in json.loads(header)
-        except (safetensors.SafetensorError, KeyError, ValueError):
-            is_detector = False
-        if not is_detector:
-            raise InputError("The file is not a defect detector, or is damaged.")
-        return cls(_Header.from_bytes(header, "The model"), state)
+        return cls(*model_file.read(data))
+
+    def export(self, path: Location) -> None:
+        """Write one ONNX file with the preprocessing, the memory and the threshold inside.
+
+        Its input `image` is upright uint8 RGB of shape (height, width, 3), of any size. Its outputs
+        are `score`, `flagged` and `heatmap`, as `inspect` gives them.
+
+        Parameters
+        ----------
+        path : str or path
+            A local file, which is replaced if it exists.
+        """
+        from lvad_ops.defects.detectors.onnx_graphs import standalone
+
+        file = Path(path).expanduser().absolute()
+        Progress("Exporting the model")
+        Folder.at(file.parent).write(file.name, standalone(self._scorer.to_onnx(), self._header))
+
+
+def train_detector(
+    images: TrainingImages,
+    settings: RetrainSettings,
+    checkpoints: Checkpoints | None = None,
+    bit_depth: int | None = None,
+    bit_depths: Depths | None = None,
+) -> tuple[bytes, Calibration, Trained]:
+    """Train and calibrate a detector, and return its file with what the training found.
+
+    The bit depths are those that the images were read at, overall and for each sample type.
+    """
+    trained = _scorer_class(settings.detector).train(images, settings, checkpoints)
+    if not np.isfinite(trained.scores).all():
+        raise InputError("Training gave scores that are not finite. Check the backbone's weights.")
+    rate = settings.false_alarm_rate
+    header = Header(
+        detector=settings.detector,
+        backbone=settings.backbone,
+        frame=images.frame,
+        bit_depth=bit_depth,
+        bit_depths=bit_depths,
+        calibration=calibrate(trained.scores, rate),
+        usual_heat=float(np.median(trained.heatmaps)),
+        high_heat=calibrate(trained.heatmaps.max(axis=(1, 2)), rate).threshold,
+    )
+    return model_file.write(header, trained.tensors), header.calibration, trained

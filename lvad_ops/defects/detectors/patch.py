@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -9,20 +10,21 @@ import numpy as np
 import timm
 import torch
 from sklearn.utils import gen_batches
-from torch import Tensor
+from torch import Tensor, nn
 
 from lvad_ops.backbones.hardware import best_device
 from lvad_ops.backbones.inference import BATCH_SIZE, in_batches
 from lvad_ops.backbones.weights import load_model
-from lvad_ops.defects.detectors import presence, scorer
+from lvad_ops.defects.detectors import presence, torch_scorer
 from lvad_ops.defects.detectors.augment import augment, augmented_count
-from lvad_ops.defects.detectors.patch_features import PatchFeatures
+from lvad_ops.defects.detectors.patch_features import PatchFeatures, joined
 from lvad_ops.defects.detectors.patch_head import CONTEXT, PatchHead, describe, train_head
-from lvad_ops.defects.detectors.scorer import Checkpoints, Scorer, State, nest, part_of
+from lvad_ops.defects.detectors.scorer import Checkpoints, TrainingImages
+from lvad_ops.defects.detectors.torch_scorer import State, TorchScorer, nest, part_of
 from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.methods.calibration import suspects
 from lvad_ops.methods.cutpaste import Images, Sample
-from lvad_ops.methods.patch_memory import PatchMemory
+from lvad_ops.methods.patch_memory import PatchMemory, TraceableMemory
 from lvad_ops.progress import Progress
 
 MEMORY_PATCHES = 200_000
@@ -42,12 +44,12 @@ _EMBEDDED, _SCREENED = 1, 2
 _HEAD = "judge"
 
 
-class PatchScorer(Scorer):
+class PatchScorer(TorchScorer):
     """Scores an image by its most anomalous patches, plus a penalty if the part is missing."""
 
-    def __init__(self, backbone: str, state: State) -> None:
-        architecture = timm.create_model(backbone, num_classes=0)
-        self._features = PatchFeatures(architecture, part_of(state, "features"))
+    def load(self) -> None:
+        architecture, state = timm.create_model(self._backbone, num_classes=0), self._state
+        self._features = PatchFeatures(architecture, self._frame, part_of(state, "features"))
         on_device = {key: value.to(best_device()) for key, value in state.items()}
         self._memory = PatchMemory(part_of(on_device, "memory"))
         self._presence = part_of(on_device, "presence")
@@ -61,22 +63,28 @@ class PatchScorer(Scorer):
         absence = presence.penalty(self._presence, patches.mean(dim=(1, 2)))
         return scores + absence, heat.view(patches.shape[:3])
 
+    def traceable(self) -> nn.Module:
+        architecture, state = timm.create_model(self._backbone, num_classes=0), self._state
+        features = PatchFeatures(architecture, self._frame, part_of(state, "features"))
+        memory = TraceableMemory(PatchMemory(part_of(state, "memory")))
+        return _Traceable(features.weights, memory, copy.deepcopy(self._head).cpu(), state)
+
     @classmethod
-    def train(
+    def fit(
         cls,
-        frames: Images,
-        samples: Sequence[Sample],
+        images: TrainingImages,
         settings: RetrainSettings,
         checkpoints: Checkpoints | None,
     ) -> tuple[State, list[float]]:
         """Fit a model to find defects among the good images, and then fit again without those."""
-        features = PatchFeatures(load_model(settings.backbone, settings.weights))
+        frames, samples = images.good, images.samples
+        features = PatchFeatures(load_model(settings.backbone, settings.weights), images.frame)
         good = _embed_good(features, frames, settings.seed)
-        reached, saved = scorer.resume(checkpoints)
+        reached, saved = torch_scorer.resume(checkpoints)
         if reached < _EMBEDDED:
             saved["positives"] = _embed_pastes(features, frames, samples, good)
             if checkpoints:
-                checkpoints.save(_EMBEDDED, scorer.to_bytes(saved))
+                checkpoints.save(_EMBEDDED, torch_scorer.to_bytes(saved))
         pairs = torch.tensor([(sample.target, sample.donor) for sample in samples])
         patches = _Patches(
             good, _rarity(good, settings.seed), saved["positives"].to(good.device), pairs
@@ -87,8 +95,9 @@ class PatchScorer(Scorer):
                 patches, torch.ones(len(frames), dtype=torch.bool), settings
             )
             saved["trusted"] = _screen(good[: len(frames)], memory, head)
+            saved["trusted"][list(images.marked)] = True
             if checkpoints:
-                checkpoints.save(_SCREENED, scorer.to_bytes(saved))
+                checkpoints.save(_SCREENED, torch_scorer.to_bytes(saved))
         # If screening has just kept every image, a second fit would repeat the first.
         if reached >= _SCREENED or not saved["trusted"].all():
             memory, head, losses = _fit(patches, saved["trusted"], settings)
@@ -96,6 +105,23 @@ class PatchScorer(Scorer):
         whole = presence.fit(_mean_patches(good[: len(frames)])[saved["trusted"]])
         parts = {"memory": memory.state, _HEAD: head.state_dict(), "presence": whole}
         return nest(features=weights, **parts), losses
+
+
+class _Traceable(nn.Module):
+    """The steps of `PatchScorer.score_batch`, for one frame."""
+
+    def __init__(
+        self, features: nn.ModuleDict, memory: TraceableMemory, head: PatchHead, state: State
+    ) -> None:
+        super().__init__()
+        self.features, self.memory, self.head = features, memory, head
+        self._presence = part_of(state, "presence")
+
+    def forward(self, frame: Tensor) -> tuple[Tensor, Tensor]:
+        patches = joined(self.features["trunk"](self.features["input"](frame[None])))
+        heat = self.head(describe(self.memory, patches.flatten(0, 1)))
+        absence = presence.penalty(self._presence, patches.mean(dim=(0, 1))[None])
+        return (_image_scores(heat[None]) + absence)[0], heat.view(patches.shape[:2])
 
 
 @dataclass(frozen=True)
@@ -113,7 +139,7 @@ def _count(share: float, patches: int) -> int:
 
 
 def _image_scores(heat: Tensor) -> Tensor:
-    return heat.topk(_count(SCORED_SHARE, heat.shape[1])).values.mean(dim=1)
+    return heat.topk(_count(SCORED_SHARE, int(heat.shape[1]))).values.mean(dim=1)
 
 
 def _embed_good(features: PatchFeatures, frames: Images, seed: int) -> Tensor:
@@ -121,7 +147,7 @@ def _embed_good(features: PatchFeatures, frames: Images, seed: int) -> Tensor:
     progress = Progress("Embedding good images", count)
     good, done = torch.empty(0), 0
     for batch in in_batches(
-        lambda batch: features(np.stack(batch)).flatten(1, 2), augment(frames, seed)
+        lambda batch: features(np.stack(batch)).flatten(1, 2), augment(frames, count, seed)
     ):
         if not done:
             good = batch.new_empty((count, *batch.shape[1:]), dtype=torch.float16)

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lvad_ops.defects.detectors import scorer
-from lvad_ops.methods.patch_memory import PatchMemory
+from lvad_ops.defects.detectors import torch_scorer
+from lvad_ops.methods.patch_memory import PatchMemory, TraceableMemory
 from lvad_ops.progress import Progress
 
 # The leading components of a patch tell the MLP what kind of place it is. Given the whole
@@ -22,7 +22,9 @@ LABEL_SMOOTHING = 0.05
 _BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
 
 
-def describe(memory: PatchMemory, patches: Tensor, own_image: Tensor | None = None) -> Tensor:
+def describe(
+    memory: PatchMemory | TraceableMemory, patches: Tensor, own_image: Tensor | None = None
+) -> Tensor:
     """Return the input of `PatchHead` for each patch.
 
     That is its leading principal components, and then its absolute difference from the nearest good
@@ -42,7 +44,7 @@ class PatchHead(nn.Module):
 
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.mlp = scorer.two_layer_mlp(width)
+        self.mlp = torch_scorer.two_layer_mlp(width)
         for name, size in {"centre": width, "spread": width, "usual": 2, "deviation": 2}.items():
             self.register_buffer(name, torch.ones(size))
 
@@ -79,7 +81,7 @@ def train_head(
     head.spread += 0.01
     head.spread[:CONTEXT] /= CONTEXT_GAIN
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.05)
-    schedule = scorer.warmup_cosine(optimizer, 2e-3, steps)
+    schedule = torch_scorer.warmup_cosine(optimizer, 2e-3, steps)
     is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
     targets, losses = is_positive.to(negatives).clamp(LABEL_SMOOTHING, 1 - LABEL_SMOOTHING), []
     progress = Progress("Training", steps)
@@ -88,10 +90,10 @@ def train_head(
             rows[torch.randint(len(rows), (count,), generator=generator)]
             for rows, count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES))
         ]
-        with scorer.mixed_precision():
+        with torch_scorer.mixed_precision():
             logits = head.logit(torch.cat(batch))
         loss = binary_cross_entropy_with_logits(logits, targets)
-        losses.append(scorer.optimizer_step(optimizer, schedule, loss))
+        losses.append(torch_scorer.optimizer_step(optimizer, schedule, loss))
         progress.advance()
     with torch.no_grad():
         head.deviation, head.usual = torch.std_mean(head.evidence(ordinary), dim=0)

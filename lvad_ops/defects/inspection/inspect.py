@@ -10,7 +10,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 from more_itertools import chunked, peekable
 
-from lvad_ops.defects.inspection.records import Inspection, InspectionSummary, ScoreCache
+from lvad_ops.backbones.devices import computing_on
+from lvad_ops.cores import enough_for_all_cores
+from lvad_ops.defects.inspection.accuracy import measure_accuracy
+from lvad_ops.defects.inspection.records import (
+    INSPECTED,
+    REGIONS,
+    Inspection,
+    InspectionSummary,
+    ScoreCache,
+)
+from lvad_ops.defects.inspection.regions import regions_of
 from lvad_ops.defects.inspection.warnings import find_warnings
 from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import NothingToDo
@@ -24,7 +34,7 @@ from lvad_ops.scans.bit_depth import at_model_depth
 from lvad_ops.scans.completion import complete_scan, latest_attempt
 from lvad_ops.scans.first_reading import FirstReading, keys_of
 from lvad_ops.scans.pictures import decoded
-from lvad_ops.scans.records import FILES, IDENTITIES, INDEX, RESULTS, WORST_FIRST, Scan
+from lvad_ops.scans.records import FILES, IDENTITIES, INDEX, WORST_FIRST, Scan
 from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.store import Store
@@ -45,7 +55,7 @@ def inspect(store: Store, scan: Scan, source: Folder, device: str = "auto") -> I
     version = Models(store, name).live()
     if version is None:
         raise NothingToDo(f"{name} has no live model yet. Train one first.")
-    key = f"{version.model_digest[:32]}-{DECODER_VERSION}"
+    key = f"{version.weights[:32]}-{DECODER_VERSION}"
     cache, location = ScoreCache(store, key), store.new_step(scan.run_location, Inspection)
     attempt, scan = location.rpartition("/")[2], latest_attempt(store, scan)
     scorer = _Scorer(store, version, SourceReader(source), cache, attempt, device)
@@ -92,6 +102,9 @@ def inspect(store: Store, scan: Scan, source: Folder, device: str = "auto") -> I
             threshold=version.calibration.threshold,
         )
         cached.require_an_image(db, results, shown(scan.given))
+        accuracy = measure_accuracy(db, results, store, version)
+        # Defects that are filed as such explain their flags.
+        has_defects = accuracy is not None and accuracy.defects > 0
         step = Inspection(
             location=location,
             scan=scan.location,
@@ -103,10 +116,22 @@ def inspect(store: Store, scan: Scan, source: Folder, device: str = "auto") -> I
                 scored=db.count(new),
                 threshold=version.calibration.threshold,
             ),
-            warnings=find_warnings(db, results, new, store, version, cache),
+            warnings=[] if has_defects else find_warnings(db, results, new, store, version, cache),
+            accuracy=accuracy,
         )
         db.write(store.folder, step.index, INDEX, images, "image_id")
-        db.write(store.folder, step.results, RESULTS, results, WORST_FIRST)
+        flagged = db.rows(
+            "FROM images SEMI JOIN (FROM results WHERE flagged) USING (image_id) "
+            'ORDER BY part, "row"',
+            images=images,
+            results=results,
+        )
+        inspected = db.table(
+            "FROM results LEFT JOIN regions USING (image_id)",
+            results=results,
+            regions=db.from_rows(REGIONS, regions_of(flagged, cache)),
+        )
+        db.write(store.folder, step.results, INSPECTED, inspected, WORST_FIRST)
     return store.commit(step)
 
 
@@ -128,9 +153,6 @@ class _Scorer:
         """Score the rows of WORK, and yield the identities of those that were unread."""
         if not (count := db.count(work)):
             return
-        # Importing torch takes seconds, which a run with nothing new to score is spared.
-        from lvad_ops.backbones.hardware import computing_on
-
         with computing_on(self.device):
             detector, progress = self._detector, Progress("Inspecting images", count)
             prepare, side = partial(to_frame, size=detector.frame), max(detector.frame)
@@ -157,8 +179,6 @@ class _Scorer:
         return DefectDetector.from_bytes(self.store.folder.read(self.version.model))
 
     def _findings(self, pictures: Iterable[tuple[Row, Pixels | None]]) -> Iterator[Row]:
-        from lvad_ops.backbones.inference import enough_for_all_cores
-
         for batch in chunked(pictures, enough_for_all_cores()):
             if readable := [(row, pixels) for row, pixels in batch if pixels is not None]:
                 scores, heatmaps = self._detector.score_frames(np.stack([p for _, p in readable]))

@@ -7,11 +7,18 @@ from typing import Any
 import pyarrow as pa
 from pydantic import Field
 
+from lvad_ops.defects.records import Metrics
 from lvad_ops.gates.records import ScoredCounts
+from lvad_ops.scans.records import RESULTS
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.migration import FORMER_HEATMAPS, HEATMAPS
 from lvad_ops.storage.parts import COMMON_FIELDS, PartCache
 from lvad_ops.storage.records import Step
+
+_BOX = pa.struct(dict.fromkeys(["x", "y", "width", "height", "area"], pa.int32()))
+# A flagged image's boxes, the hottest first, and its mask as a one-bit PNG of the image's size.
+REGIONS = pa.schema({"image_id": pa.string(), "boxes": pa.list_(_BOX), "mask": pa.binary()})
+INSPECTED = pa.schema([*RESULTS, REGIONS.field("boxes"), REGIONS.field("mask")])
 
 
 class ScoreCache(PartCache):
@@ -44,6 +51,8 @@ class Inspection(Step):
     summary: InspectionSummary
     # Sentences about the batch as a whole. They do not fail the gate.
     warnings: list[str] = Field(default_factory=list)
+    # Set if the images are labelled as good or not.
+    accuracy: Metrics | None = None
 
     @property
     def results(self) -> str:
@@ -61,4 +70,6 @@ class Inspection(Step):
             "version": self.version,
             **summary,
             "warnings": self.warnings,
+            "accuracy": self.accuracy
+            and self.accuracy.model_dump(exclude={"pseudo_auroc", "pseudo_recall"}),
         }

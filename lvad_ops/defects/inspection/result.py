@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import getpass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,19 +12,24 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lvad_ops import phrases
+from lvad_ops.defects import wording
 from lvad_ops.defects.drawing import heat_overlay
-from lvad_ops.defects.inspection.records import Inspection, InspectionSummary, ScoreCache
+from lvad_ops.defects.inspection.marking import Marked, mark_paths
+from lvad_ops.defects.inspection.records import INSPECTED, Inspection, InspectionSummary, ScoreCache
+from lvad_ops.defects.marks import MarkKind
+from lvad_ops.defects.records import Metrics
 from lvad_ops.errors import InputError
 from lvad_ops.gates.records import Verdict
 from lvad_ops.images.frames import stretched
+from lvad_ops.methods.regions import Box, find_regions
 from lvad_ops.report.gallery import Gallery
 from lvad_ops.report.records import Report
 from lvad_ops.report.results import PICTURES_SHOWN, Picture, Result
-from lvad_ops.scans.records import INDEX, RESULTS, Scan
+from lvad_ops.scans.records import INDEX, Scan
 from lvad_ops.scans.wording import describe_layout
 from lvad_ops.storage.folder import shortened, shown
 from lvad_ops.storage.store import Store
-from lvad_ops.storage.tables import read_table
+from lvad_ops.storage.tables import Row, read_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,6 +46,9 @@ class InspectionResult(Result):
         The counts, such as `images`, `flagged` and `unreadable`, and the `threshold`.
     warnings : list of str
         Sentences about the batch as a whole, such as a change of lighting. They fail no gate.
+    accuracy : Metrics or None
+        If the source has `good/` and other folders of defects: the `auroc`, `recall` and
+        `false_alarms` on those of its images that the model did not learn from.
     accepted : bool
         Whether the gate passed.
     breaches : list of str
@@ -68,6 +77,7 @@ class InspectionResult(Result):
         self.version: str = self._inspection.version
         self.summary: InspectionSummary = self._inspection.summary
         self.warnings: list[str] = self._inspection.warnings
+        self.accuracy: Metrics | None = self._inspection.accuracy
 
     @property
     def breaches(self) -> list[str]:
@@ -99,6 +109,7 @@ class InspectionResult(Result):
         -------
         DataFrame
             Worst first. Its columns include `path`, `status`, `reason`, `score` and `flagged`.
+            A flagged image also has its `boxes`, and its `mask` as the bytes of a PNG file.
         """
         return self._results.to_pandas()
 
@@ -120,17 +131,85 @@ class InspectionResult(Result):
         InputError
             If the inspection has no readable image at `path`.
         """
+        image = self._image(path)
+        return stretched(self._coarse_heatmap(image), (image["width"], image["height"]))
+
+    def mask(self, path: str) -> NDArray[np.bool_]:
+        """Which pixels of an image belong to its defects.
+
+        Parameters
+        ----------
+        path : str
+            The image, as the results name it.
+
+        Returns
+        -------
+        ndarray of bool, of shape (height, width)
+            It is all False unless the image is flagged, and then it never is.
+        """
+        return self._regions(path)[0]
+
+    def boxes(self, path: str) -> list[Box]:
+        """The bounds and the area of each defect on an image.
+
+        Parameters
+        ----------
+        path : str
+            The image, as the results name it.
+
+        Returns
+        -------
+        list of Box
+            The hottest first. A flagged image has at least one, and any other has none.
+        """
+        return self._regions(path)[1]
+
+    def mark(self, kind: MarkKind, *paths: str, by: str | None = None) -> Marked:
+        """Say what images truly are, for the next training, the threshold and the gate.
+
+        Their files are copied into the store, so the marks outlive the folder.
+
+        Parameters
+        ----------
+        kind : {"good", "defective", "clear"}
+            "clear" takes a mark back.
+        *paths : str
+            Images or folders, as the results name them.
+        by : str, optional
+            Who decided. By default, the user who runs this process.
+
+        Returns
+        -------
+        Marked
+
+        Raises
+        ------
+        InputError
+            If a path names no readable image. Nothing is marked then.
+        """
+        by = by or getpass.getuser()
+        return mark_paths(self._store, self.name, kind, paths, by, self._inspection)
+
+    def _regions(self, path: str) -> tuple[NDArray[np.bool_], list[Box]]:
+        image = self._image(path)
+        if not image["flagged"]:
+            return np.zeros((image["height"], image["width"]), bool), []
+        return find_regions(self._coarse_heatmap(image), (image["width"], image["height"]))
+
+    def _coarse_heatmap(self, image: Row) -> list[list[float]]:
+        index = read_table(self._store.folder, self._inspection.index, INDEX)
+        place = index.filter(pc.field("image_id") == image["image_id"]).to_pylist()
+        return list(self._cache.column("heatmap", place)[0])
+
+    def _image(self, path: str) -> Row:
         wanted = (pc.field("path") == str(path)) & (pc.field("status") == "ok")
         for image in self._results.filter(wanted).to_pylist():
-            index = read_table(self._store.folder, self._inspection.index, INDEX)
-            place = index.filter(pc.field("image_id") == image["image_id"]).to_pylist()
-            (coarse,) = self._cache.column("heatmap", place)
-            return stretched(coarse, (image["width"], image["height"]))
+            return dict(image)
         raise InputError(f"The inspection has no readable image at {path}.")
 
     @cached_property
     def _results(self) -> pa.Table:
-        return read_table(self._store.folder, self._inspection.results, RESULTS)
+        return read_table(self._store.folder, self._inspection.results, INSPECTED)
 
     def _headline(self) -> str:
         return f"Inspected {shortened(self._source)} with {self.name} {self.version}"
@@ -142,6 +221,7 @@ class InspectionResult(Result):
             "Images": f"{summary.images:,} ({summary.scored:,} scored in this run)",
             "Flagged": f"{phrases.part_of(summary.flagged, summary.images)}; about {rate:.1%} of "
             "good parts are expected to be",
+            "Accuracy": wording.accuracy(self.accuracy) if self.accuracy else None,
             "Unreadable": f"{summary.unreadable:,}",
             "Skipped": f"{summary.skipped:,}" if summary.skipped else None,
             "Note": "\n".join(self._scan.notes),

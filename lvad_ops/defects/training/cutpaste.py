@@ -6,10 +6,9 @@ from dataclasses import asdict
 
 from lvad_ops.defects.drawing import contact_sheet
 from lvad_ops.defects.records import SAMPLES, PseudoDefects, Selection
-from lvad_ops.defects.training.select import selected
+from lvad_ops.defects.training.selected import selected, selected_frames
 from lvad_ops.methods.cutpaste import Sample, make_samples
 from lvad_ops.progress import Progress
-from lvad_ops.scans.pictures import load_frames
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import read_batches, to_batches, write_batches
@@ -18,8 +17,8 @@ from lvad_ops.storage.tables import read_batches, to_batches, write_batches
 def cutpaste(store: Store, selection: Selection, source: Folder) -> PseudoDefects:
     """Make the pseudo-defects, and commit their coordinates and a contact sheet."""
     settings = selection.settings
-    ids, frames = load_frames(
-        selected(store, selection, "train"), source, selection.frame, "training"
+    ids, frames = selected_frames(
+        store, selected(store, selection, "train"), source, selection.frame, "training"
     )
     Progress("Making pseudo-defects")
     made = make_samples(

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from lvad_ops.backbones.hardware import computing_on
+from lvad_ops.backbones.devices import computing_on
 from lvad_ops.defects.detectors.detector import DefectDetector
 from lvad_ops.defects.records import Evaluation, PseudoDefects, Selection, Training
 from lvad_ops.defects.training import model_gate
 from lvad_ops.defects.training.held_out import score_labelled, score_pseudo_defects
 from lvad_ops.defects.training.model_gate import Trial
-from lvad_ops.defects.training.select import selected, trained_on
+from lvad_ops.defects.training.selected import selected, trained_on
 from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import InputError, Pruned
 from lvad_ops.methods.roc import LabelledScores
@@ -37,11 +38,20 @@ def evaluate(
     labelled, held_out = (
         _unseen(selected(store, selection, role), seen) for role in ("validation", "gate")
     )
+    known = [
+        row
+        for row in selected(store, selection, "gate_defect")
+        if not any(row["content_id"] in learnt for learnt in seen)
+    ]
     floor = selection.settings.min_auroc
     with computing_on(selection.settings.device):
         detectors = [DefectDetector.from_bytes(store.read(training.model))]
         detectors += [_load(store, version, names[0], models.name) for version in versions]
-        candidate, *others = _trials(detectors, labelled, validation, held_out, source, floor)
+        pseudo = partial(score_pseudo_defects, store, held_out, source)
+        trials = _trials(detectors, labelled, validation, pseudo, floor)
+        candidate, *others = map(
+            _with_known, trials, score_labelled(known, store.folder, detectors)
+        )
     earlier = dict(zip(names, others, strict=True))
 
     version = models.register(training, selection, candidate.metrics()).version
@@ -57,6 +67,8 @@ def evaluate(
         min_auroc=floor,
         references={name: earlier[name].metrics() for name in references},
         best=model_gate.best_versions(version, candidate, earlier),
+        good_scores=candidate.real.good.tolist(),
+        defect_scores=candidate.real.defects.tolist(),
     )
     store.commit(step)
     publish_latest(store, models.name, partial(_newest_files, store, models))
@@ -97,14 +109,13 @@ def _trials(
     detectors: list[DefectDetector],
     labelled: list[Row],
     validation: Folder | None,
-    held_out: list[Row],
-    source: Folder,
+    on_pseudo_defects: Callable[[list[DefectDetector]], list[LabelledScores]],
     floor: float,
 ) -> list[Trial]:
     """Return a trial for each detector, in order, on labelled defects or else pseudo-defects."""
     real = score_labelled(labelled, validation, detectors) if validation else []
     if not any(row["defective"] for row in labelled) or not real:
-        pseudo = score_pseudo_defects(held_out, source, detectors)
+        pseudo = on_pseudo_defects(detectors)
         if real:
             pairs = zip(real, pseudo, strict=True)
             pseudo = [LabelledScores(np.concatenate([r.good, p.good]), p.defects) for r, p in pairs]
@@ -115,9 +126,17 @@ def _trials(
             raise InputError(f"None of the {kind} validation images in {validation} can be read.")
     candidate, *others = _as_trials(detectors, real, labelled=True)
     if 0 < floor <= real[0].auroc and not real[0].beats_chance:
-        (backup,) = score_pseudo_defects(held_out, source, detectors[:1])
+        (backup,) = on_pseudo_defects(detectors[:1])
         candidate = replace(candidate, backup=backup)
     return [candidate, *others]
+
+
+def _with_known(trial: Trial, known: LabelledScores) -> Trial:
+    """Add the held-out known defects to a trial's labelled defects, or else beside its others."""
+    if not len(known.defects):
+        return trial
+    real = LabelledScores(trial.real.good, np.concatenate([trial.real.defects, known.defects]))
+    return replace(trial, scores=real) if trial.labelled else replace(trial, known=real)
 
 
 def _as_trials(

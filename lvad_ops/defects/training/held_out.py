@@ -10,16 +10,18 @@ import numpy as np
 from more_itertools import chunked
 from PIL import Image
 
-from lvad_ops.backbones.inference import enough_for_all_cores
+from lvad_ops.cores import enough_for_all_cores
 from lvad_ops.defects.detectors.detector import DefectDetector
+from lvad_ops.defects.training.selected import selected_frames
 from lvad_ops.errors import InputError, Unavailable
 from lvad_ops.images.frames import Pixels, to_frame
 from lvad_ops.methods import cutpaste
 from lvad_ops.methods.roc import LabelledScores
 from lvad_ops.progress import Progress
-from lvad_ops.scans.pictures import decoded, load_frames
+from lvad_ops.scans.pictures import decoded
 from lvad_ops.sources.reading import SourceReader, in_reading_order
 from lvad_ops.storage.folder import Folder
+from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Row
 
 # Fixed, so that no setting of a candidate's can make its own test easier.
@@ -33,15 +35,17 @@ Case = tuple[str, list[Pixels]]
 def score_labelled(
     rows: list[Row], folder: Folder, detectors: list[DefectDetector]
 ) -> list[LabelledScores]:
-    """Return each detector's scores for the validation images that can be read."""
+    """Return each detector's scores for the labelled images that can be read."""
     return _score(_labelled_cases(rows, folder, detectors), detectors, len(rows))
 
 
 def score_pseudo_defects(
-    rows: list[Row], source: Folder, detectors: list[DefectDetector]
+    store: Store, rows: list[Row], source: Folder, detectors: list[DefectDetector]
 ) -> list[LabelledScores]:
     """Return each detector's scores for good images and for pseudo-defects made from them."""
-    return _score(_pseudo_cases(rows, source, detectors), detectors, len(rows) + PSEUDO_DEFECTS)
+    return _score(
+        _pseudo_cases(store, rows, source, detectors), detectors, len(rows) + PSEUDO_DEFECTS
+    )
 
 
 def _at_depth_of(detector: DefectDetector, rows: list[Row]) -> list[Row]:
@@ -68,11 +72,13 @@ def _labelled_cases(
 
 
 def _pseudo_cases(
-    rows: list[Row], source: Folder, detectors: list[DefectDetector]
+    store: Store, rows: list[Row], source: Folder, detectors: list[DefectDetector]
 ) -> Iterator[Case]:
     # Pasted at the larger of the two frames: enlarging would blur what one detector sees.
     size = max((detector.frame for detector in detectors), key=lambda frame: frame[0] * frame[1])
-    loaded = [load_frames(_at_depth_of(d, rows), source, size, "held-out") for d in detectors]
+    loaded = [
+        selected_frames(store, _at_depth_of(d, rows), source, size, "held-out") for d in detectors
+    ]
     if any(ids != loaded[0][0] for ids, _ in loaded):
         raise Unavailable(f"The held-out images in {source} changed while they were being read.")
     frames = loaded[0][1]

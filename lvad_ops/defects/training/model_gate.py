@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import takewhile
 
+import numpy as np
+
 from lvad_ops.defects.records import BestVersions, Evaluation, Metrics
 from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.defects.versions import Change, Models
@@ -32,6 +34,15 @@ class Trial:
     labelled: bool
     # LabelledScores on pseudo-defects, where the labelled images are too few to rule out chance.
     backup: LabelledScores | None = None
+    # Scores on the few held-out known defects, where the trial itself is on pseudo-defects.
+    known: LabelledScores | None = None
+
+    @property
+    def real(self) -> LabelledScores:
+        """The scores on good images and on real defects, of which there may be none."""
+        if self.labelled:
+            return self.scores
+        return self.known or LabelledScores(self.scores.good, np.empty(0))
 
     @property
     def defects(self) -> str:
@@ -52,25 +63,25 @@ class Trial:
     def metrics(self) -> Metrics:
         """Return the figures of this trial that are stored with a version and an evaluation."""
         pseudo = self.backup if self.labelled else self.scores
-        return Metrics(
-            good_images=len(self.scores.good),
-            false_alarms=self.false_alarms,
-            defects=len(self.scores.defects) if self.labelled else 0,
-            auroc=self.scores.auroc if self.labelled else None,
-            recall=self.recall() if self.labelled else None,
-            pseudo_auroc=pseudo.auroc if pseudo else None,
-            pseudo_recall=pseudo.recall(self.calibration.threshold) if pseudo else None,
-        )
+        threshold = self.calibration.threshold
+        measured = Metrics.of(self.real.good.tolist(), self.real.defects.tolist(), threshold)
+        if pseudo is None:
+            return measured
+        self_test = {"pseudo_auroc": pseudo.auroc, "pseudo_recall": pseudo.recall(threshold)}
+        return measured.model_copy(update=self_test)
 
 
 def references(store: Store, models: Models, change: Change) -> list[str]:
     """Return the best versions that were live since the last rollback, other than the live one."""
     if change.reason == "rollback":
         return []
-    promoted = store.latest(run_location_of(models.version(change.version).model), Evaluation)
-    recorded = promoted.best if promoted and promoted.version == change.version else None
+    live = models.version(change.version)
+    # A version that has only a new threshold stands in for the one that was trained.
+    trained = live.weights_of or live.version
+    promoted = store.latest(run_location_of(live.model), Evaluation)
+    recorded = promoted.best if promoted and promoted.version == trained else None
     best = recorded or _best_by_own_metrics(models, change)
-    return sorted({best.auroc, best.recall} - {change.version})
+    return sorted({best.auroc, best.recall} - {change.version, trained})
 
 
 def _best_by_own_metrics(models: Models, change: Change) -> BestVersions:
@@ -151,11 +162,18 @@ def _excess_false_alarms(candidate: Trial, live: Trial | None) -> Iterator[str]:
 
 
 def _losses(candidate: Trial, other: Trial, called: str, tolerance: float) -> Iterator[str]:
+    if candidate.known and other.known:
+        # So few defects cannot show a small loss, so any one of them may go wrong.
+        allowed = tolerance + 1 / len(candidate.known.defects)
+        on_known = (
+            Trial(each.calibration, each.real, labelled=True) for each in (candidate, other)
+        )
+        yield from _losses(next(on_known), next(on_known), called, allowed)
     auroc, other_auroc = candidate.scores.auroc, other.scores.auroc
     if auroc < other_auroc - tolerance:
         yield (
             f"Its AUROC on {candidate.defects} is {auroc:.3f}, against {called}'s "
-            f"{other_auroc:.3f}: lower by more than the tolerance of {tolerance:g}."
+            f"{other_auroc:.3f}: lower by more than the tolerance of {tolerance:.3g}."
         )
     # Recall that was bought with more false alarms does not count against the candidate.
     recall, other_recall = candidate.recall(), other.recall(candidate.false_alarms)

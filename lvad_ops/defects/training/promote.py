@@ -12,8 +12,11 @@ from lvad_ops.storage.records import run_location_of
 from lvad_ops.storage.store import Store
 
 
-def promote(store: Store, evaluation: Evaluation) -> Promotion:
-    """Fails if the live model has changed since the comparison, which would then mean nothing."""
+def promote(store: Store, evaluation: Evaluation, announced: bool = False) -> Promotion:
+    """Fails if the live model has changed since the comparison, which would then mean nothing.
+
+    `announced` says that the caller will update the model's asset.
+    """
     if not evaluation.accepted:
         raise InputError(f"{evaluation.version} was refused. {' '.join(evaluation.breaches)}")
     run = store.run_of(evaluation)
@@ -30,6 +33,7 @@ def promote(store: Store, evaluation: Evaluation) -> Promotion:
         after=evaluation.against_change,
         reason="promotion",
         by=f"{run.origin.dag_id} {run.origin.run_id}",
+        announced=announced,
     )
     location = store.new_step(run.location, Promotion)
     step = Promotion(location=location, evaluation=evaluation.location, version=evaluation.version)

@@ -89,6 +89,8 @@ class TrainingResult(Result):
             "breaches": self.breaches,
             "images": version.images,
             "left_out": self._selection().left_out,
+            "variants": self._selection().variants,
+            "marked": self._selection().marked,
             "threshold": version.calibration.threshold,
             "promised_rate": version.calibration.promised_rate,
             "worst_case_rate": version.calibration.worst_case_rate,
@@ -112,7 +114,10 @@ class TrainingResult(Result):
         """
         images = read_table(self._store.folder, self._selection().images, SELECTED)
         frame = images.select(["content_id", "role", "defective"]).to_pandas()
-        frame.insert(0, "path", [printable(os.fsdecode(p[0])) for p in images["paths"].to_pylist()])
+        places = zip(images["kept_from"].to_pylist(), images["paths"].to_pylist(), strict=True)
+        frame.insert(
+            0, "path", [kept or printable(os.fsdecode(paths[0])) for kept, paths in places]
+        )
         return frame
 
     def detector(self) -> DefectDetector:
@@ -154,13 +159,22 @@ class TrainingResult(Result):
         if (compared := self._evaluation) is None:
             return self.audit._rows()
         version = self._candidate()
-        images, live = version.images, compared.live
+        images, live, selection = version.images, compared.live, self._selection()
+        learnt, held_out = images.get("known_defect", 0), images.get("gate_defect", 0)
         return {
             "Images": f"{images['train']:,} to train, {images['calibration']:,} for the threshold, "
-            f"{images['gate']:,} for the gate, {self._selection().left_out:,} left out",
+            f"{images['gate']:,} for the gate, {selection.left_out:,} left out",
+            "Variants": f"{selection.variants:,} of the audit's outliers recur, and are kept as a "
+            "rare variant of the part. If they are not good, remove them in review."
+            if selection.variants
+            else None,
+            "Marked": f"{selection.marked:,} of the images" if selection.marked else None,
+            "Defects": f"{learnt:,} to learn from, {held_out:,} for the gate"
+            if learnt or held_out
+            else None,
             "Threshold": wording.promise(version.calibration, version.settings.false_alarm_rate),
-            "Candidate": wording.metrics(compared.candidate),
-            "Against": f"{compared.live_version}: {wording.metrics(live)}" if live else None,
+            "Candidate": wording.accuracy(compared.candidate),
+            "Against": f"{compared.live_version}: {wording.accuracy(live)}" if live else None,
             "Live": self.live_version or "none",
             "Samples": self._latest("pseudo-defects.jpg") if self.trained else None,
         }

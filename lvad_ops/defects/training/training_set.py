@@ -16,6 +16,7 @@ GOOD = "good"
 MOST_VALIDATION_IMAGES = 1000
 # The most images of other splits that are checked for copies among the training images.
 MOST_TEST_IMAGES = 5000
+MOST_KNOWN_DEFECTS = 400
 _IS_DEFECT = "lower(label) <> $good AND label IS DISTINCT FROM $named"
 
 
@@ -24,9 +25,10 @@ class GoodImages:
     """The images of an audit that a detector may train on, and those that it must not see."""
 
     label: str | None
-    # With the schema WORK, and each image's size and place in the feature cache.
+    # With the schema WORK, each image's size and place in the feature cache, and `is_outlier`.
+    # Outliers are here because they may prove to be a rare variant of the part.
     usable: Relation
-    # How many distinct images of that label were flagged, or are filed elsewhere too.
+    # How many distinct images of that label have other findings, or are filed elsewhere too.
     left_out: int
     # The contents that are also validation images.
     also_validation: list[str]
@@ -42,13 +44,18 @@ def find_good_images(
     source: str,
     wanted: str | None,
 ) -> GoodImages:
-    """Find the unflagged images of the train split with the good label, which `wanted` may name."""
+    """Find the sound images of the train split with the good label, which `wanted` may name.
+
+    `validation` has the files that are set apart: the validation images and the known defects.
+    """
     audited = db.table(
         f"""
         SELECT f.* REPLACE (r.label AS label), part, "row", i.width, i.height,
                in_train_split: coalesce({_train_split(db, audit.results, source)}, false),
                -- Of near copies, a held-out one must stand for the rest, whichever the audit keeps.
-               flagged: held_back OR NOT list_has_all(['duplicate', 'near_duplicate'], r.issues)
+               flagged: held_back
+                   OR NOT list_has_all(['duplicate', 'near_duplicate', 'outlier'], r.issues),
+               is_outlier: list_contains(r.issues, 'outlier')
         FROM files f JOIN results r USING (path) JOIN images i ON i.image_id = f.image_id
         WHERE r.status = 'ok'
         """,
@@ -72,7 +79,8 @@ def find_good_images(
     # An image that is also filed in another split, or under another label, must not train.
     usable = db.table(
         f"""
-        SELECT {WORK_COLUMNS}, part, "row", width, height FROM candidates
+        SELECT {WORK_COLUMNS}, part, "row", width, height, is_outlier: bool_or(is_outlier)
+        FROM candidates
         WHERE NOT flagged
           AND content_id NOT IN (SELECT content_id FROM validation WHERE content_id IS NOT NULL)
           AND content_id NOT IN (SELECT content_id FROM audited ANTI JOIN candidates USING (path))
@@ -148,6 +156,24 @@ def validation_images(
             f"None of the defective validation images in {source} can be read, such as "
             f"{found['unreadable_defect']}."
         )
+    return images
+
+
+def defect_images(db: Workspace, files: Relation, source: str, good_label: str | None) -> list[Row]:
+    """Return the images in a scan's `files`, but for those that are filed as good."""
+    rows = db.rows(
+        f"""
+        SELECT {WORK_COLUMNS}, path: min(path) FROM files
+        WHERE status = 'ok' AND coalesce({_IS_DEFECT}, true)
+        GROUP BY image_id, content_id, bit_depth ORDER BY image_id LIMIT $most
+        """,
+        files=files,
+        good=GOOD,
+        named=good_label or GOOD,
+        most=MOST_KNOWN_DEFECTS,
+    )
+    if not (images := list(rows)):
+        raise InputError(f"{source} has no readable image of a defect.")
     return images
 
 

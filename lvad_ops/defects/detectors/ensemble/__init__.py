@@ -1,0 +1,1 @@
+"""The default detector. It trains with torch, and scores with ONNX Runtime alone."""
