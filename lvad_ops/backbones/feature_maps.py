@@ -41,7 +41,11 @@ class MiddleLayers(nn.Module):
             outputs = self.backbone(images)
         else:
             outputs = self.backbone.forward_intermediates(
-                images, indices=self._indices, norm=self.is_vit, stop_early=True, intermediates_only=True
+                images,
+                indices=self._indices,
+                norm=self.is_vit,
+                stop_early=True,
+                intermediates_only=True,
             )
         maps = dict(zip(self._indices, outputs, strict=True))
         return [

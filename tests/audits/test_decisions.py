@@ -9,7 +9,7 @@ from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.review import decide as review
 from lvad_ops.audits.review.decisions import Decisions, Target
 from lvad_ops.audits.stored import last_audit
-from lvad_ops.defects.training.select import selected
+from lvad_ops.defects.training.selected import selected
 from lvad_ops.errors import InputError
 from lvad_ops.storage.folder import Folder
 from tests.pictures import blue, many, part, put, red, scene

@@ -1,8 +1,9 @@
 """Which images a retraining may use."""
 
 import pytest
+from PIL import ImageOps
 
-from lvad_ops.defects.training.select import selected
+from lvad_ops.defects.training.selected import selected
 from lvad_ops.errors import InputError
 from tests.pictures import blue, broken_part, encoded, many, part, put
 
@@ -37,6 +38,16 @@ def test_only_good_images_of_the_train_split_that_passed_the_audit_are_used(audi
 
     assert audit(source, threshold=threshold).having("outlier") == {"train/good/outlier.png"}
     assert roles().keys() == good.keys() - {"train/good/000.png"}
+
+
+def test_a_rare_variant_trains_although_the_audit_flags_it(audit, source, roles):
+    variant = many("rare", lambda seed: ImageOps.invert(part(200 + seed)), 5)
+    put(source, many("", part, 50) | variant | {"stray.png": blue(0)})
+    scores = audit(source).column("score")
+    threshold = min(scores[path] for path in [*variant, "stray.png"]) - 0.01
+
+    assert audit(source, threshold=threshold).having("outlier") >= {*variant, "stray.png"}
+    assert roles().keys() & {*variant, "stray.png"} == variant.keys()
 
 
 def test_the_label_is_the_only_one_or_the_named_one_or_an_error_lists_them(audit, source, roles):

@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 from lvad_ops.methods import holdout
-from lvad_ops.methods.calibration import calibrate, images_needed
+from lvad_ops.methods.calibration import calibrate, calibration_at, images_needed
+from lvad_ops.methods.roc import threshold_for_recall
 
 
 @pytest.mark.parametrize(
@@ -21,14 +23,28 @@ def test_thresholds_worked_out_on_paper(count, threshold, promised):
     assert images_needed(0.05) == 19
 
 
-def test_the_promise_holds_on_average():
-    rng = np.random.default_rng(0)
-    rates = [
-        (rng.normal(size=500) > calibrate(rng.normal(size=59), 0.05).threshold).mean()
-        for _ in range(300)
-    ]
+@pytest.mark.parametrize("count", [22, 100, 300])
+@pytest.mark.parametrize(
+    "scores", [stats.norm(), stats.gumbel_r(), stats.expon(), stats.lognorm(0.5), stats.gamma(2)]
+)
+def test_the_promise_holds_on_average_for_skewed_scores_too(scores, count):
+    made = [calibrate(each, 0.05) for each in scores.rvs((600, count), random_state=0)]
 
-    assert np.mean(rates) == pytest.approx(0.05, abs=0.01)
+    true_rate = scores.sf([calibration.threshold for calibration in made]).mean()
+    assert true_rate == pytest.approx(np.mean([each.promised_rate for each in made]), abs=0.01)
+    assert true_rate < 0.056
+
+
+@given(seed=st.integers(0, 999), recall=st.floats(0.01, 1))
+def test_a_threshold_for_a_recall_reaches_it_and_no_higher_one_would(seed, recall):
+    rng = np.random.default_rng(seed)
+    good, defects = rng.normal(size=30), rng.normal(2, size=12)
+
+    threshold = threshold_for_recall(good, defects, recall)
+
+    found = (defects > threshold).sum()
+    assert (found - 1) / 12 < recall <= found / 12 + 1e-9
+    assert calibration_at(good, threshold).promised_rate > (good > threshold).sum() / 31
 
 
 def test_defects_among_the_good_do_not_lift_the_threshold():

@@ -94,7 +94,7 @@ def test_every_route_needs_a_login_and_every_write_the_right_and_the_header(
 ):
     routes = list(every_route(filled))
     anonymous = httpx.Client(base_url=f"{airflow.url}/", trust_env=False, timeout=120)
-    assert sum(method == "post" for method, _ in routes) == 5
+    assert sum(method == "post" for method, _ in routes) == 6
 
     for method, url in routes:
         assert anonymous.request(method, url, headers=WRITE).status_code == 401, url
@@ -181,7 +181,7 @@ def test_an_image_opens_beside_normal_ones_of_its_class(viewer, filled):
 
 def test_retraining_and_inspection_pages_explain_themselves(viewer, filled):
     page = get(viewer, filled.training)
-    assert "v2 passed the gate. Its AUROC is" in page
+    assert "v2 passed the gate. Its accuracy on real defects is not measured" in page
     assert all(text in page for text in ("Live v1", "Training loss", 'class="sheet"'))
 
     assert get(viewer, filled.inspection).count('<img class="heat"') == 3

@@ -9,7 +9,8 @@ from playwright.sync_api import expect
 
 from lvad_ops.audits.review.decisions import Decisions
 from lvad_ops.audits.settings import AuditSettings
-from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.defects.marks import KeptImages, Marks
+from lvad_ops.defects.settings import InspectSettings, RetrainSettings
 from lvad_ops.defects.training.promote import promote
 from lvad_ops.defects.training.select import select
 from lvad_ops.defects.versions import Models
@@ -18,8 +19,8 @@ from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
 from tests.airflow.harness import Airflow, log_in
-from tests.pictures import blue, green, many, part, put, red
-from tests.pipelines import run_audit, run_training
+from tests.pictures import blue, broken_part, green, many, part, put, red
+from tests.pipelines import run_audit, run_inspection, run_training
 from tests.web.conftest import HOSTILE
 
 pytestmark = pytest.mark.slow
@@ -58,7 +59,10 @@ def built(tmp_path_factory, tiny, small):
         chosen = RetrainSettings(**small, seed=seed, tolerance=1)
         selection = select(store, "parts", Origin(dag_id="train", run_id=str(seed)), chosen, None)
         promote(store, run_training(store, selection))
+    incoming = put(root / "incoming", many("", broken_part, 3))
+    inspected = run_inspection(store, incoming, InspectSettings(), "parts")
     return SimpleNamespace(
+        inspection=inspected.step.run_location,
         root=root / "store",
         served=root / "served",
         colours=colours.step.run_location,
@@ -420,3 +424,20 @@ def test_beside_a_selection_the_current_tile_does_not_look_like_a_target(eddy):
     eddy.button("Remove").click()
 
     assert eddy.decided() == dict.fromkeys(paths[:3], "remove")
+
+
+def test_inspected_images_are_marked_by_key_and_by_mouse(reviewer):
+    reviewer.visit(f"{reviewer.built.inspection}?view=all")
+    first, second, _ = reviewer.tiles.locator(".path").all_inner_texts()
+    badges = reviewer.tiles.locator(".decided")
+
+    reviewer.press("ArrowRight", "d", "d", "d", "c", "ArrowLeft")
+    reviewer.button("Good").click()
+
+    expect(badges).to_have_text(["marked defective", "marked good", ""])
+    reviewer.page.reload()
+    expect(badges).to_have_text(["marked defective", "marked good", ""])
+    standing = Marks(reviewer.store, "parts").standing()
+    marked = {image.path: (mark.kind, mark.by) for mark, image in standing.values()}
+    assert marked == {first: ("defective", "eddy"), second: ("good", "eddy")}
+    assert standing.keys() <= KeptImages(reviewer.store, "parts").content_ids()

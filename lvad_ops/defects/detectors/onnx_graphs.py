@@ -56,7 +56,11 @@ to_verdict (uint8[height, width, 3] image, float {score}, float[rows, columns] {
 
 def joined(graphs: Sequence[bytes], outputs: Sequence[str]) -> onnx.ModelProto:
     """Join graphs into one, in which each takes the earlier ones' inputs and outputs by name."""
-    whole, known, opsets = onnx.GraphProto(name="detector"), set[str](), dict[str, onnx.OperatorSetIdProto]()
+    whole, known, opsets = (
+        onnx.GraphProto(name="detector"),
+        set[str](),
+        dict[str, onnx.OperatorSetIdProto](),
+    )
     for number, graph in enumerate(graphs):
         model, prefix = onnx.load_from_string(graph), f"{number}/"
         opsets |= {opset.domain: opset for opset in model.opset_import}

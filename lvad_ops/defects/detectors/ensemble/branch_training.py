@@ -20,7 +20,7 @@ STEPS = 600
 # The number of good patches that are drawn uniformly, and again by rarity, to train the heads.
 NEGATIVES = 15_000
 # Each memory holds at most this many numbers, which keeps an exported model under 100 MB.
-MEMORY_VALUES = 36_000 * 1152
+MEMORY_VALUES = 34_000 * 1152
 
 _RARITY_SAMPLE, _RARITY_COMPONENTS = 1000, 48
 _BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128

@@ -44,7 +44,7 @@ class _Plan:
 
 
 # The second backbone is several times as quick, and depends more on having seen each pose.
-_PLANS = (_Plan(160, 36_000, 128), _Plan(640, 30_000, 64))
+_PLANS = (_Plan(160, 34_000, 128), _Plan(640, 30_000, 64))
 
 
 def train(
