@@ -18,9 +18,16 @@ from lvad_ops.storage.scratch_folders import ScratchFolder
 
 
 def trace(
-    module: nn.Module, inputs: dict[str, Tensor], outputs: Sequence[str], batched: bool = False
+    module: nn.Module,
+    inputs: dict[str, Tensor],
+    outputs: Sequence[str],
+    batched: bool = False,
+    folded: bool = True,
 ) -> bytes:
-    """Return the graph of `module` for inputs of these shapes. `batched` frees their first axis."""
+    """Return the graph of `module` for inputs of these shapes. `batched` frees their first axis.
+
+    Unless `folded`, what follows from constants is left for the runtime, and takes no space.
+    """
     file = io.BytesIO()
     with quietly(), torch.no_grad():
         # The newer exporter takes ten times as long, and another dependency.
@@ -32,6 +39,7 @@ def trace(
             output_names=list(outputs),
             dynamic_axes={name: {0: "frames"} for name in inputs} if batched else None,
             opset_version=OPSET,
+            do_constant_folding=folded,
             dynamo=False,
         )
     return file.getvalue()

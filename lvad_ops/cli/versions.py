@@ -106,7 +106,12 @@ def threshold(
         f"{name} {version.version} is live.\n"
         f"  Threshold: {wording.promise(calibration, None)}.\n"
         f"  On images that it has not learnt from: {wording.accuracy(version.metrics)}.\n"
-        "Inspect again to update results. A retraining sets its own threshold, by its "
+        + (
+            "  Those defects also chose the threshold, so expect a lower recall.\n"
+            if recall
+            else ""
+        )
+        + "Inspect again to update results. A retraining sets its own threshold, by its "
         f"--false-alarm-rate, which was {asked:g} last time."
     )
 

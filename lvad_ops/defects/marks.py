@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from typing import Literal
@@ -11,10 +11,13 @@ from typing import Literal
 from pydantic import BaseModel
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
+from lvad_ops.sources.reading import Fetched, SourceReader, in_reading_order
+from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.names import check_name
 from lvad_ops.storage.numbering import count_without_gaps
 from lvad_ops.storage.records import Record
 from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Row
 
 # "clear" takes an earlier mark back.
 MarkKind = Literal["good", "defective", "clear"]
@@ -91,11 +94,16 @@ class KeptImages:
     def content_ids(self) -> set[str]:
         return set(self._folder.names(self._root))
 
-    def has(self, content_id: str) -> bool:
-        return self._folder.exists(self.path(content_id))
+    def copy(self, work: Iterable[Row], source: Folder) -> None:
+        """Keep the images of `work` that can still be read, unless they are kept already."""
 
-    def add(self, content_id: str, data: bytes) -> None:
-        self._folder.create(self.path(content_id), data)
+        def keep(row: Row, data: Fetched) -> None:
+            if isinstance(data, bytes):
+                self._folder.create(self.path(row["content_id"]), data)
+
+        present = self.content_ids()
+        missing = in_reading_order(row for row in work if row["content_id"] not in present)
+        list(SourceReader(source).map(keep, missing))
 
     def path(self, content_id: str) -> str:
         """Return the copy's path in the store."""

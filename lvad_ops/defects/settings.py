@@ -116,6 +116,11 @@ class RetrainSettings(Settings):
         return self.detector == "ensemble"
 
     @property
+    def learns_from_calibration(self) -> bool:
+        """Whether the calibration images are remembered too, and each is scored by the others."""
+        return self.detector == "ensemble"
+
+    @property
     def frame_stride(self) -> int:
         """A frame's sides are multiples of this, which is the side of a cell of the heatmap."""
         return 14 if self.detector == "ensemble" else 16

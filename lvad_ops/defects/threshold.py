@@ -12,14 +12,22 @@ import numpy as np
 
 from lvad_ops.defects.detectors import model_file
 from lvad_ops.defects.marks import Marks
-from lvad_ops.defects.records import Evaluation, Metrics, Rethresholding, Training, appearance_path
-from lvad_ops.defects.training.selected import trained_on
+from lvad_ops.defects.records import (
+    SELECTED,
+    Evaluation,
+    Metrics,
+    Rethresholding,
+    Selection,
+    Training,
+    appearance_path,
+)
 from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import InputError
 from lvad_ops.methods.calibration import Calibration, calibrate, calibration_at, images_needed
 from lvad_ops.methods.roc import threshold_for_recall
 from lvad_ops.storage.records import run_location_of
 from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import read_table
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,7 @@ class _Scores:
 
     # These set a threshold's false-alarm rate.
     calibration: list[float]
+    marked_good: list[float]
     # These judge it.
     held_out: list[float]
     defects: list[float]
@@ -56,7 +65,7 @@ def set_threshold(
         value = _for_recall(scores, recall, live) if recall is not None else value
         if value is None or not math.isfinite(value):
             raise InputError(f"The threshold must be a finite number, not {value}.")
-        calibration = calibration_at(np.array(scores.calibration), value)
+        calibration = calibration_at(np.array(scores.calibration), value, scores.marked_good)
     if calibration == live.calibration:
         return live
 
@@ -88,13 +97,16 @@ def _stored_scores(store: Store, models: Models, version: Version) -> _Scores:
     training = store.step(trained.model.rpartition("/")[0], Training)
     evaluation = store.latest(training.run_location, Evaluation)
     evaluation = evaluation if evaluation and evaluation.version == trained.version else None
-    used = trained_on(store, trained)
+    # The images of its own training were learnt from, or have their scores here already.
+    images = read_table(store.folder, store.step(trained.selection, Selection).images, SELECTED)
+    used = set(images["content_id"].to_pylist())
     marked: dict[str, list[float]] = {"good": [], "defective": []}
     for content, (mark, image) in Marks(store, models.name).standing().items():
         if mark.weights == version.weights and content not in used:
             marked[mark.kind].append(image.score)
     return _Scores(
-        calibration=training.good_scores + marked["good"],
+        calibration=training.good_scores,
+        marked_good=marked["good"],
         held_out=evaluation.good_scores if evaluation else [],
         defects=(evaluation.defect_scores if evaluation else []) + marked["defective"],
     )
@@ -103,13 +115,13 @@ def _stored_scores(store: Store, models: Models, version: Version) -> _Scores:
 def _for_rate(scores: _Scores, rate: float, live: Version) -> Calibration:
     if not 0 < rate < 0.5:
         raise InputError(f"A false-alarm rate must lie between 0 and 0.5, and not be {rate}.")
-    if len(scores.calibration) < images_needed(rate):
+    if (count := len(scores.calibration + scores.marked_good)) < images_needed(rate):
         raise InputError(
             f"A false-alarm rate of {100 * rate:g}% needs the scores of {images_needed(rate):,} "
-            f"good images, and {live.version} has {len(scores.calibration):,}. Train on more good "
+            f"good images, and {live.version} has {count:,}. Train on more good "
             "images, mark inspected ones as good, or give a value."
         )
-    return calibrate(np.array(scores.calibration), rate)
+    return calibrate(np.array(scores.calibration), rate, scores.marked_good)
 
 
 def _for_recall(scores: _Scores, recall: float, live: Version) -> float:
@@ -120,4 +132,5 @@ def _for_recall(scores: _Scores, recall: float, live: Version) -> float:
             f"{live.version} has scored no real defect that it did not learn from. Inspect some, "
             "and mark them with `lvad-ops mark defective`."
         )
-    return threshold_for_recall(np.array(scores.calibration), np.array(scores.defects), recall)
+    good = np.array(scores.calibration + scores.marked_good)
+    return threshold_for_recall(good, np.array(scores.defects), recall)

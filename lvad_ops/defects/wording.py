@@ -42,7 +42,9 @@ def why_accepted(compared: Evaluation, tolerance: float) -> str:
             "pseudo-defects, which shows only that training worked, gives "
             f"{candidate.gate_auroc:.3f}"
         )
-    text += f", and the minimum is {compared.min_auroc:g}." if compared.min_auroc else "."
+    # Where there are both figures, the real defects may be too few to be held to the floor.
+    has_floor = compared.min_auroc and not (candidate.defects and candidate.pseudo_auroc)
+    text += f", and the minimum is {compared.min_auroc:g}." if has_floor else "."
     if compared.live is None:
         return f"{text} No model was live. Its false-alarm rate is within the target."
     others = {"the live model": compared.live, **compared.references}

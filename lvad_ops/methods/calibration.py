@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,21 +49,26 @@ class Calibration:
         )
 
 
-def calibrate(scores: NDArray[np.floating], rate: float) -> Calibration:
+def calibrate(
+    scores: NDArray[np.floating], rate: float, surely_good: Sequence[float] = ()
+) -> Calibration:
     """Choose the threshold that gives the false-alarm `rate`, from the scores of good images.
 
     If there are too few scores, the highest is taken, and `promised_rate` is above `rate`.
+    The scores in `surely_good` count too, and are never suspected.
     """
-    kept = _believed_good(scores)
+    kept, set_aside = _believed_good(scores, surely_good)
     rank = max(1, math.floor(rate * (len(kept) + 1) + 1e-9))
-    return Calibration(float(kept[-rank]), len(kept), rank, len(scores) - len(kept))
+    return Calibration(float(kept[-rank]), len(kept), rank, set_aside)
 
 
-def calibration_at(scores: NDArray[np.floating], threshold: float) -> Calibration:
+def calibration_at(
+    scores: NDArray[np.floating], threshold: float, surely_good: Sequence[float] = ()
+) -> Calibration:
     """Describe a threshold that was not chosen from `scores`, with an upper bound on its rate."""
-    kept = _believed_good(scores) if len(scores) else scores
+    kept, set_aside = _believed_good(scores, surely_good)
     rank = int((kept > threshold).sum()) + 1
-    return Calibration(float(threshold), len(kept), rank, len(scores) - len(kept))
+    return Calibration(float(threshold), len(kept), rank, set_aside)
 
 
 def images_needed(rate: float) -> int:
@@ -76,7 +82,10 @@ def suspects(scores: NDArray[np.floating]) -> NDArray[np.bool_]:
     return np.asarray(scores > high + TAIL_LENGTHS * (high - median))
 
 
-def _believed_good(scores: NDArray[np.floating]) -> NDArray[np.floating]:
-    """The scores in ascending order, without those of images that are surely defective."""
-    set_aside = max(0, int(suspects(scores).sum()) - int(DOUBTFUL_SHARE * len(scores)))
-    return np.sort(scores)[: len(scores) - set_aside]
+def _believed_good(
+    scores: NDArray[np.floating], surely_good: Sequence[float]
+) -> tuple[NDArray[np.floating], int]:
+    """Return the scores in ascending order, and how many were set aside as defects'."""
+    suspected = int(suspects(scores).sum()) if len(scores) else 0
+    set_aside = max(0, suspected - int(DOUBTFUL_SHARE * len(scores)))
+    return np.sort(np.append(np.sort(scores)[: len(scores) - set_aside], surely_good)), set_aside

@@ -10,10 +10,13 @@ from sklearn.neighbors import NearestNeighbors
 LOOKALIKES = 2
 # They must be as close as those of this share of the ordinary images are.
 ORDINARY_SHARE = 0.99
+# Few images of a kind lie further apart than many. So this share of its cosine distance to the
+# nearest ordinary image is close enough too.
+OWN_KIND = 0.25
 
 
 def recurs(vectors: NDArray[np.float32], is_outlier: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Mark the outliers that have look-alikes as close as ordinary images have.
+    """Mark the outliers that have look-alikes.
 
     `vectors` must not include copies, which would vouch for each other.
     """
@@ -21,6 +24,6 @@ def recurs(vectors: NDArray[np.float32], is_outlier: NDArray[np.bool_]) -> NDArr
         return np.zeros(len(vectors), bool)
     search = NearestNeighbors(n_neighbors=LOOKALIKES, metric="cosine").fit(vectors)
     distances = search.kneighbors()[0][:, -1]
-    return np.asarray(
-        is_outlier & (distances <= np.quantile(distances[~is_outlier], ORDINARY_SHARE))
-    )
+    to_ordinary = search.fit(vectors[~is_outlier]).kneighbors(vectors, 1)[0][:, 0]
+    close = np.maximum(np.quantile(distances[~is_outlier], ORDINARY_SHARE), OWN_KIND * to_ordinary)
+    return np.asarray(is_outlier & (distances <= close))

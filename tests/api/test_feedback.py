@@ -93,6 +93,16 @@ def test_marks_are_found_by_any_spelling_and_can_be_changed_and_cleared(home, fo
     assert marks() == before
 
 
+def test_a_file_is_never_taken_for_its_namesake_in_a_later_inspection(
+    home, folder, tmp_path, monkeypatch
+):
+    later = put(tmp_path / "later", {"000.png": part(950)})
+    lvad_ops.inspect(later)
+    monkeypatch.chdir(folder / "cracked")
+
+    assert command("mark", "defective", "000.png")["paths"] == ["cracked/000.png"]
+
+
 def test_marks_outlive_their_folder_and_no_image_both_teaches_and_judges(
     home, parts, small, tmp_path
 ):
@@ -127,11 +137,15 @@ def test_marks_outlive_their_folder_and_no_image_both_teaches_and_judges(
 
 
 def test_a_good_image_that_is_marked_defective_stops_training_as_good(home, parts, small):
-    lvad_ops.inspect(parts / "good/005.png").mark("defective", "005.png")
+    copy = put(home / "new", {"005.jpg": encoded(part(6), "JPEG", quality=95), "005.png": part(5)})
+    lvad_ops.inspect(copy).mark("defective", "005.png", "005.jpg")
 
     result = lvad_ops.train(parts / "good", name="parts", settings=small)
 
-    assert result.to_pandas().query("path == '005.png'").defective.tolist() == [True]
+    chosen = result.to_pandas()
+    assert (
+        chosen.query("path in ('005.png', '005.jpg', '006.png')").defective.tolist() == [True] * 2
+    )
 
 
 def test_a_new_threshold_is_a_live_version_that_needs_no_scoring(home, folder, trained):

@@ -47,6 +47,13 @@ def test_a_threshold_for_a_recall_reaches_it_and_no_higher_one_would(seed, recal
     assert calibration_at(good, threshold).promised_rate > (good > threshold).sum() / 31
 
 
+def test_scores_that_a_reviewer_marked_good_are_never_set_aside():
+    good, marked = np.random.default_rng(0).normal(size=90), np.linspace(7, 9, 10).tolist()
+
+    assert calibrate(good, 0.05, marked).threshold == marked[-5]
+    assert calibration_at(good, 5, marked).promised_rate > 0.1
+
+
 def test_defects_among_the_good_do_not_lift_the_threshold():
     good = np.random.default_rng(0).normal(size=45)
 

@@ -79,7 +79,7 @@ class TorchScorer(ABC):
     def to_onnx(self) -> bytes:
         frame = torch.zeros((*self._frame[::-1], 3), dtype=torch.uint8)
         with computing_on("cpu"):
-            return trace(self.traceable(), {FRAME: frame}, [SCORE, HEAT])
+            return trace(self.traceable(), {FRAME: frame}, [SCORE, HEAT], folded=False)
 
 
 def two_layer_mlp(width: int, hidden: int = 256) -> nn.Sequential:

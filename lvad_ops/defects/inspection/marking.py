@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import get_args
@@ -13,10 +13,9 @@ from typing import get_args
 from lvad_ops.defects.inspection.records import Inspection
 from lvad_ops.defects.marks import KeptImages, MarkedImage, MarkKind, Marks
 from lvad_ops.defects.versions import Models
-from lvad_ops.errors import InputError, LvadOpsError, Pruned
+from lvad_ops.errors import InputError, Pruned, Unavailable
 from lvad_ops.phrases import count
 from lvad_ops.scans.records import FILES, RESULTS, Scan
-from lvad_ops.sources.reading import SourceReader
 from lvad_ops.sources.source import Opener
 from lvad_ops.storage.folder import Folder, local_path
 from lvad_ops.storage.store import Store
@@ -78,7 +77,7 @@ def mark_paths(
     recent = islice(store.steps(name, "inspect", Inspection), SEARCHED_INSPECTIONS)
     for inspection in [within] if within else recent:
         try:
-            rows = _matching(store, inspection, wanted)
+            rows = _matching(store, inspection, wanted, by_name=within is not None)
         except Pruned:
             continue
         found += [(inspection, rows)] if rows else []
@@ -104,52 +103,56 @@ def mark_images(
 ) -> Marked:
     """Mark rows of an inspection's results, which also have their `raw_path` and `bit_depth`."""
     name = store.run_of(inspection).name
-    source = store.step(inspection.scan, Scan).source
-    reader = cache(lambda: SourceReader(open_folder(source)))
     kept, gone = KeptImages(store, name), []
-    for image in images if kind != "clear" else ():
-        if kept.has(image["content_id"]):
-            continue
-        try:
-            data = reader().read(image["raw_path"] or image["path"], image["content_id"])
-        except (LvadOpsError, OSError):
-            gone.append(image["path"])
-        else:
-            kept.add(image["content_id"], data)
+    if kind != "clear":
+        work = [{**row, "paths": [row["raw_path"] or row["path"].encode()]} for row in images]
+        # A source that is out of reach costs the copies, but not the marks.
+        with suppress(Unavailable, InputError):
+            kept.copy(work, open_folder(store.step(inspection.scan, Scan).source))
+        present = kept.content_ids()
+        gone = [row["path"] for row in images if row["content_id"] not in present]
     weights = Models(store, name).version(inspection.version).weights
     Marks(store, name).add(kind, list(map(MarkedImage.model_validate, images)), weights, by)
     return Marked(kind, [image["path"] for image in images], gone)
 
 
-def _matching(store: Store, inspection: Inspection, wanted: list[str]) -> list[Row]:
+def _matching(store: Store, inspection: Inspection, wanted: list[str], by_name: bool) -> list[Row]:
     """Return the readable images at or under the `wanted` paths, each with those that name it."""
     scan = store.step(inspection.scan, Scan)
+    pairs = [(path, place) for path in wanted for place in _places(path, scan.source, by_name)]
     with Workspace() as db:
         rows = db.rows(
             """
-            SELECT r.path, r.content_id, score, raw_path, wanted: list(given),
+            SELECT r.path, r.content_id, score, raw_path, size, wanted: list(given),
                    bit_depth: try_cast(split_part(r.image_id, '@', 2) AS TINYINT)
             FROM results r JOIN files USING (path)
-            JOIN (SELECT given: unnest($given), place: unnest($places))
+            JOIN (SELECT given: unnest($given::TEXT[]), place: unnest($places::TEXT[]))
               ON place IN (r.path, '.') OR starts_with(r.path, place || '/')
             WHERE r.status = 'ok' GROUP BY ALL ORDER BY r.path LIMIT $most
             """,
             results=db.read(store.folder, inspection.results, RESULTS),
             files=db.read(store.folder, scan.files, FILES),
-            given=wanted,
-            places=[_within_source(path, scan.source) for path in wanted],
+            given=[path for path, _ in pairs],
+            places=[place for _, place in pairs],
             most=MOST_AT_ONCE + 1,
         )
         return list(rows)
 
 
-def _within_source(path: str, source: str) -> str:
-    """Return a path as the results would name it. It may also be given as a shell completes it."""
-    if source.startswith("file://"):
-        root, given = Path(local_path(source)).resolve(), Path(path).expanduser().absolute()
+def _places(path: str, source: str, by_name: bool) -> list[str]:
+    """Return what the results may call a path, which is a file's own or its name in them.
+
+    Unless `by_name`, a path that exists means only itself, as cameras reuse their file names.
+    """
+    given, places = Path(path).expanduser().absolute(), []
+    if path and source.startswith("file://"):
+        root = Path(local_path(source)).resolve()
         place = given.resolve() if given.is_dir() else given.parent.resolve() / given.name
-        if path and place.is_relative_to(root):
-            return place.relative_to(root).as_posix()
+        places = [place.relative_to(root).as_posix()] if place.is_relative_to(root) else []
+    name = path.removeprefix(f"{source}/").removeprefix("./").rstrip("/")
     # Only a path that leads to the source stands for all of it.
-    relative = path.removeprefix(f"{source}/").removeprefix("./").rstrip("/")
-    return "" if relative == "." else relative
+    if name in ("", ".") or Path(name).is_absolute():
+        return places
+    if by_name:
+        return [name]
+    return places if os.path.lexists(given) else [*places, name]

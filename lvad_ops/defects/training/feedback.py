@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from dataclasses import dataclass
 
 import numpy as np
+from more_itertools import unique_everseen
 
 from lvad_ops.defects.marks import KeptImages, Marks
 from lvad_ops.defects.training.training_set import MOST_KNOWN_DEFECTS
 from lvad_ops.defects.versions import Models
-from lvad_ops.errors import UnreadableImage
 from lvad_ops.images.decode import THUMBNAIL_SIDE
 from lvad_ops.methods import holdout
 from lvad_ops.scans.bit_depth import image_id
 from lvad_ops.scans.pictures import decoded
-from lvad_ops.sources.reading import Fetched, SourceReader, in_reading_order
+from lvad_ops.scans.records import Scan
+from lvad_ops.sources.reading import SourceReader, in_reading_order
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Row
@@ -23,35 +25,40 @@ from lvad_ops.storage.tables import Row
 MOST_MARKED_GOOD = 400
 
 
-def kept_defects(store: Store, name: str, defects: list[Row], folder: Folder) -> list[Row]:
-    """Copy the images of a folder of defects into the store, and return their rows there."""
+@dataclass(frozen=True)
+class Feedback:
+    """Rows of the store's copies, with their sizes and signatures."""
+
+    good: list[Row]
+    defects: list[Row]
+    # The contents that have these roles or none, wherever else they are filed.
+    decided: set[str]
+
+
+def gather(
+    store: Store, name: str, known: list[Row], validation: Collection[str], scan: Scan
+) -> Feedback:
+    """Join the marked images, the newest first, with the `known` defects, which are kept already.
+
+    The contents in `validation` are left to it. High-bit-depth images get the depth of `scan`.
+    """
     kept = KeptImages(store, name)
-    present = kept.content_ids()
-
-    def copy(row: Row, data: Fetched) -> None:
-        if not isinstance(data, UnreadableImage):
-            kept.add(row["content_id"], data)
-
-    missing = [row for row in defects if row["content_id"] not in present]
-    list(SourceReader(folder).map(copy, in_reading_order(missing)))
-    return [_row(kept, row, defective=True) for row in defects]
-
-
-def marked_images(store: Store, name: str) -> list[Row]:
-    """Return a row for each image that has a mark, the newest first."""
-    kept = KeptImages(store, name)
-    return [
-        {**_row(kept, image.model_dump(), mark.kind == "defective"), "is_marked": True}
+    depth = scan.bit_depth if len(scan.bit_depths or {}) <= 1 else None
+    marked = [
+        {**_row(kept, image.model_dump(), mark.kind == "defective", depth), "is_marked": True}
         for mark, image in Marks(store, name).standing().values()
     ]
+    every = marked + [_row(kept, row, True, depth) for row in known]
+    every = list(unique_everseen(every, key=lambda row: row["content_id"]))
+    usable = kept.content_ids() - set(validation) if every else set()
 
+    def readable(defective: bool, most: int) -> list[Row]:
+        rows = [r for r in every if r["defective"] == defective and r["content_id"] in usable]
+        return looked_at(rows[:most], store.folder)
 
-def readable(store: Store, rows: list[Row]) -> list[Row]:
-    """Return as many of the store's copies as a training takes, with sizes and signatures."""
-    good = [row for row in rows if not row["defective"]][:MOST_MARKED_GOOD]
-    defects = [row for row in rows if row["defective"]][:MOST_KNOWN_DEFECTS]
-    found = looked_at(good + defects, store.folder)
-    return sorted(found, key=lambda row: row["image_id"])
+    good, defects = readable(False, MOST_MARKED_GOOD), readable(True, MOST_KNOWN_DEFECTS)
+    decided = {row["content_id"] for row in good + [row for row in every if row["defective"]]}
+    return Feedback(good, defects, decided)
 
 
 def looked_at(rows: list[Row], folder: Folder) -> list[Row]:
@@ -66,20 +73,20 @@ def looked_at(rows: list[Row], folder: Folder) -> list[Row]:
 
 
 def with_defect_roles(
-    defects: list[Row], tested_on: list[Row], models: Models, learnt: Collection[str]
+    defects: list[Row], validation: list[Row], models: Models, learnt: Collection[str]
 ) -> list[Row]:
-    """Keep one of each group of copies, and none of a test image, and hold some out for the gate.
+    """Drop copies of each other and of validation images, and hold some out for the gate.
 
     A defect that has been held out stays so. `learnt` has the contents that the live model knows.
     """
     if not defects:
         return []
-    recorded, rows = models.held_out(), defects + tested_on
+    recorded, rows = models.held_out(), defects + validation
     original = holdout.originals(
         [row["signature"] for row in rows],
         [min(row["width"], row["height"]) for row in rows],
         [recorded.get(row["content_id"], "train") for row in defects]
-        + ["validation"] * len(tested_on),
+        + ["validation"] * len(validation),
     )
     distinct = {row["content_id"]: row for n, row in enumerate(defects) if original[n] == n}
     held_out = holdout.defects_to_hold_out(distinct, recorded, learnt)
@@ -90,8 +97,8 @@ def with_defect_roles(
     ]
 
 
-def _row(kept: KeptImages, image: Row, defective: bool) -> Row:
-    content, depth = image["content_id"], image["bit_depth"]
+def _row(kept: KeptImages, image: Row, defective: bool, usual_depth: int | None) -> Row:
+    content, depth = image["content_id"], image["bit_depth"] and (usual_depth or image["bit_depth"])
     return {
         "image_id": image_id(content, depth, None),
         "content_id": content,

@@ -22,6 +22,8 @@ IMPLAUSIBLE = 0.001
 RECALL_TOLERANCE = 0.25
 # A false-alarm rate under this share of another counts as stricter, and may cost recall.
 LIKE_RATE = 0.75
+# With fewer held-out known defects than this, only the pseudo-defects are held to the floor.
+ENOUGH_DEFECTS = 10
 
 
 @dataclass(frozen=True)
@@ -73,23 +75,22 @@ class Trial:
 
 def references(store: Store, models: Models, change: Change) -> list[str]:
     """Return the best versions that were live since the last rollback, other than the live one."""
-    if change.reason == "rollback":
+    # A version that has only a new threshold stands in for the one that it was made from.
+    changes = [each for each in models.changes()[: change.number] if each.reason != "threshold"]
+    if (change := changes[-1]).reason == "rollback":
         return []
-    live = models.version(change.version)
-    # A version that has only a new threshold stands in for the one that was trained.
-    trained = live.weights_of or live.version
-    promoted = store.latest(run_location_of(live.model), Evaluation)
-    recorded = promoted.best if promoted and promoted.version == trained else None
-    best = recorded or _best_by_own_metrics(models, change)
-    return sorted({best.auroc, best.recall} - {change.version, trained})
+    promoted = store.latest(run_location_of(models.version(change.version).model), Evaluation)
+    recorded = promoted.best if promoted and promoted.version == change.version else None
+    best = recorded or _best_by_own_metrics(models, changes[::-1])
+    return sorted({best.auroc, best.recall} - {change.version})
 
 
-def _best_by_own_metrics(models: Models, change: Change) -> BestVersions:
+def _best_by_own_metrics(models: Models, changes: list[Change]) -> BestVersions:
     """Find the best versions of a history that recorded no references.
 
-    Each version's own metrics are used, although they may come from different images.
+    Each version's own metrics are used, although they may come from different images. `changes` has
+    the newest first.
     """
-    changes = models.changes()[: change.number][::-1]
     promotions = len(list(takewhile(lambda each: each.reason == "promotion", changes)))
     # The version that the last rollback returned to is the first of the line.
     line = [models.version(each.version) for each in changes[: promotions + 1]]
@@ -144,6 +145,10 @@ def _under_floor(candidate: Trial, floor: float) -> Iterator[str]:
     advice = f"under the minimum of {floor:g} (`min_auroc`). Random scores give 0.5."
     if (auroc := candidate.scores.auroc) < floor:
         yield f"Its AUROC on {candidate.defects} is {auroc:.3f}, {advice}"
+    elif (
+        (known := candidate.known) and len(known.defects) >= ENOUGH_DEFECTS and known.auroc < floor
+    ):
+        yield f"Its AUROC on the held-out known defects is {known.auroc:.3f}, {advice}"
     elif candidate.backup and candidate.backup.auroc < floor:
         yield (
             "The labelled images are too few to show that it is better than chance, and its "

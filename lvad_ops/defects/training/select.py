@@ -5,16 +5,17 @@ from __future__ import annotations
 import hashlib
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any
 
 import numpy as np
-from more_itertools import unique_everseen
 
 from lvad_ops.audits.history.earlier_audits import last_accepted
 from lvad_ops.audits.review.apply_decisions import decided_now
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.backbones.identity import file_digest
+from lvad_ops.defects.marks import KeptImages
 from lvad_ops.defects.records import SELECTED, Evaluation, Promotion, Selection
 from lvad_ops.defects.settings import RetrainSettings
 from lvad_ops.defects.training import feedback
@@ -31,11 +32,11 @@ from lvad_ops.images.frames import frame_size
 from lvad_ops.methods import holdout
 from lvad_ops.methods.calibration import images_needed
 from lvad_ops.methods.variants import recurs
-from lvad_ops.scans.records import FILES, INDEX
+from lvad_ops.scans.records import FILES, INDEX, Scan
 from lvad_ops.scans.scan import scan
 from lvad_ops.settings import ScanSettings
 from lvad_ops.storage.folder import Folder, shown
-from lvad_ops.storage.records import Origin
+from lvad_ops.storage.records import Origin, Run
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import (
     Relation,
@@ -75,65 +76,32 @@ def select(
     run, models, scanned = store.start_run(name, "retrain", origin), Models(store, name), audit.scan
 
     with Workspace() as db:
-
-        def scanned_files(folder: Folder) -> tuple[Relation, Folder]:
-            found = scan(store, run, folder, ScanSettings(bit_depth=scanned.bit_depth))
-            return db.read(store.folder, found.files, FILES), folder.sibling(found.source)
-
-        set_apart = db.from_rows(FILES, [])
-        labelled: list[Row] = []
-        from_line = feedback.marked_images(store, name)
-        if validation is not None:
-            set_apart, folder = scanned_files(validation)
-            labelled = validation_images(db, set_apart, str(validation), settings.label)
-            validation = folder
-        if defects is not None:
-            files, folder = scanned_files(defects)
-            known = defect_images(db, files, str(defects), settings.label)
-            from_line += feedback.kept_defects(store, name, known, folder)
-            set_apart = db.table(
-                "FROM labelled UNION ALL FROM files WHERE list_contains($known, content_id)",
-                labelled=set_apart,
-                files=files,
-                known=[row["content_id"] for row in known],
-            )
+        apart = _set_apart(db, store, run, scanned, validation, defects, settings.label)
+        for_gate = {row["content_id"] for row in apart.labelled}
+        from_line = feedback.gather(store, name, apart.defects, for_gate, scanned)
         images = db.read(store.folder, audit.fit.index, INDEX)
         candidates = find_good_images(
-            db, decided_now(db, audit), images, set_apart, shown(scanned.given), settings.label
+            db, decided_now(db, audit), images, apart.files, shown(scanned.given), settings.label
         )
-        # A mark overrides where an image is filed, unless that is among the validation images.
-        for_gate = {row["content_id"] for row in labelled}
-        from_line = list(unique_everseen(from_line, key=lambda row: row["content_id"]))
-        decided = {row["content_id"] for row in from_line if row["defective"]}
-        from_line = feedback.readable(
-            store, [row for row in from_line if row["content_id"] not in for_gate]
-        )
-        decided |= {row["content_id"] for row in from_line}
         usable = db.rows("FROM usable ORDER BY image_id", usable=candidates.usable)
-        good = _assign_roles(
-            chain(
-                (row for row in from_line if not row["defective"]),
-                (row for row in usable if row["content_id"] not in decided),
-            ),
-            models,
-            settings,
-        )
+        undecided = (row for row in usable if row["content_id"] not in from_line.decided)
+        good = _assign_roles(chain(from_line.good, undecided), models, settings)
     models.hold_out(dict.fromkeys(for_gate.intersection(candidates.also_validation), "gate"))
 
-    audited = [row for row in good if "part" in row] + candidates.test_images
+    test_images = [r for r in candidates.test_images if r["content_id"] not in from_line.decided]
+    audited = [*filter(_is_audited, good), *test_images]
     for row, signature in zip(audited, audit.features.column("signature", audited), strict=True):
         row["signature"] = signature
-    tested_on = candidates.test_images + (
-        feedback.looked_at(labelled, validation) if validation else []
-    )
+    validation = apart.validation
+    labelled = feedback.looked_at(apart.labelled, validation) if validation else []
     learnt = trained_on(store, models.live())
-    kept = _without_strays(_without_copies(good, tested_on, models), audit)
+    kept = _without_copies(good, test_images + labelled + from_line.defects, models)
+    kept = _without_strays(kept, audit)
     kept = _topped_up(kept, len(good) - len(kept), models, settings, learnt)
-    known_defects = [row for row in from_line if row["defective"]]
-    known_defects = feedback.with_defect_roles(known_defects, tested_on, models, learnt)
+    known_defects = feedback.with_defect_roles(from_line.defects, labelled, models, learnt)
     if not settings.learns_from_defects:
         known_defects = [{**row, "role": "gate_defect"} for row in known_defects]
-    chosen = kept + known_defects + labelled
+    chosen = kept + known_defects + apart.labelled
     step = Selection(
         location=store.new_step(run.location, Selection),
         audit=verdict.location,
@@ -163,6 +131,53 @@ def select(
     return store.commit(step)
 
 
+@dataclass(frozen=True)
+class _SetApart:
+    """The images of the folders `validation` and `defects`, none of which may train as good."""
+
+    files: Relation
+    validation: Folder | None
+    labelled: list[Row]
+    defects: list[Row]
+
+
+def _set_apart(
+    db: Workspace,
+    store: Store,
+    run: Run,
+    audited: Scan,
+    validation: Folder | None,
+    defects: Folder | None,
+    label: str | None,
+) -> _SetApart:
+    """Scan both folders, and copy the defects into the store."""
+
+    def scanned(folder: Folder) -> tuple[Relation, Folder]:
+        found = scan(store, run, folder, ScanSettings(bit_depth=audited.bit_depth))
+        return db.read(store.folder, found.files, FILES), folder.sibling(found.source)
+
+    files, labelled, known = db.from_rows(FILES, []), list[Row](), list[Row]()
+    if validation is not None:
+        files, folder = scanned(validation)
+        labelled, validation = validation_images(db, files, str(validation), label), folder
+    if defects is not None:
+        more, folder = scanned(defects)
+        known = defect_images(db, more, str(defects), label)
+        KeptImages(store, run.name).copy(known, folder)
+        files = db.table(
+            "FROM files UNION ALL FROM more WHERE list_contains($known, content_id)",
+            files=files,
+            more=more,
+            known=[row["content_id"] for row in known],
+        )
+    return _SetApart(files, validation, labelled, known)
+
+
+def _is_audited(row: Row) -> bool:
+    """Whether a good image is the audit's, and so in the feature cache, and not a marked one."""
+    return not row.get("is_marked")
+
+
 def _is_final(store: Store, last: Evaluation, models: Models, needs_approval: bool) -> bool:
     """Return whether training the last candidate again could only end the same way."""
     if last.accepted:
@@ -179,6 +194,8 @@ def _assign_roles(good: Iterable[Row], models: Models, settings: RetrainSettings
     taken: Counter[str] = Counter()
     for row in good:
         role = recorded.get(row["content_id"]) or holdout.role_by_hash(row["content_id"])
+        # Reviewers mark the hard cases, which would bias a threshold.
+        role = "train" if role == "calibration" and row.get("is_marked") else role
         taken[role] += 1
         if taken[role] <= most[role]:
             rows.append({**row, "role": role, "defective": False})
@@ -186,7 +203,7 @@ def _assign_roles(good: Iterable[Row], models: Models, settings: RetrainSettings
 
 
 def _without_copies(good: list[Row], tested_on: list[Row], models: Models) -> list[Row]:
-    """Keep one image of each group of copies, and none of a group that holds a test image."""
+    """Keep one image of each group of copies, and none of a test image or of a defect."""
     rows = good + tested_on
     original = holdout.originals(
         [row["signature"] for row in rows],
@@ -199,7 +216,7 @@ def _without_copies(good: list[Row], tested_on: list[Row], models: Models) -> li
 
 def _without_strays(good: list[Row], audit: StoredAudit) -> list[Row]:
     """Drop the audit's outliers, but for those that recur and so are a variant of the part."""
-    audited = [row for row in good if "part" in row]
+    audited = list(filter(_is_audited, good))
     is_outlier = np.array([row["is_outlier"] for row in audited], bool)
     if not is_outlier.any():
         return good

@@ -23,8 +23,7 @@ def trained_on(store: Store, version: Version | None) -> set[str]:
     """Return the content ids of the images that a version has learnt from."""
     if version is None:
         return set()
-    # The ensemble remembers its calibration images too, and scores each against the others.
-    remembered = ["calibration"] if version.settings.detector == "ensemble" else []
+    remembered = ["calibration"] if version.settings.learns_from_calibration else []
     selection = store.step(version.selection, Selection)
     rows = selected(store, selection, "train", "known_defect", *remembered)
     return {row["content_id"] for row in rows}

@@ -99,7 +99,7 @@ def find_good_images(
         )
     shared = db.rows("FROM candidates SEMI JOIN validation USING (content_id)", **tables)
     test_images = db.rows(
-        'SELECT DISTINCT image_id, part, "row", width, height FROM audited '
+        'SELECT DISTINCT image_id, content_id, part, "row", width, height FROM audited '
         "WHERE split IS NOT NULL AND NOT in_train_split ORDER BY image_id LIMIT $most",
         audited=audited,
         most=MOST_TEST_IMAGES,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from lvad_ops.defects.detectors import presence
 from lvad_ops.defects.detectors.ensemble.features import Patches
@@ -22,6 +23,7 @@ FOLDS = 3
 HIDDEN = 96
 
 _PCA_SAMPLE = 10_000
+_BLOCK = 256
 
 
 def scored_cells(cells: int) -> int:
@@ -72,7 +74,7 @@ class Memory(nn.Module):
 
     def forward(self, patches: Tensor) -> Tensor:
         """Return each patch less its nearest good one."""
-        return self.differences(patches, self.search(self.project(patches)).argmax(dim=1))
+        return self.differences(patches, _argmax(self.search(self.project(patches))))
 
 
 class _Closeness(nn.Module):
@@ -83,11 +85,20 @@ class _Closeness(nn.Module):
 
     def __init__(self, keys: Tensor) -> None:
         super().__init__()
-        self.register_buffer("keys", keys.T.contiguous())
-        self.register_buffer("offsets", keys.square().sum(dim=1) / -2)
+        spare = (0, -len(keys) % _BLOCK)
+        self.register_buffer("keys", pad(keys.T, spare).contiguous())
+        self.register_buffer("offsets", pad(keys.square().sum(dim=1) / -2, spare, value=-1e30))
 
     def forward(self, queries: Tensor) -> Tensor:
         return (queries @ self.keys).add_(self.offsets)
+
+
+def _argmax(rows: Tensor) -> Tensor:
+    """Find each row's best block first, as maxima are several times as quick as their places."""
+    blocks = rows.view(int(rows.shape[0]), -1, _BLOCK)
+    best = blocks.amax(dim=2).argmax(dim=1)
+    places = torch.arange(int(blocks.shape[0])) * int(blocks.shape[1]) + best
+    return best * _BLOCK + blocks.flatten(0, 1)[places].argmax(dim=1)
 
 
 class Heads(nn.Module):
