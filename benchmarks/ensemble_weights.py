@@ -17,7 +17,7 @@ from sklearn.metrics import roc_auc_score
 
 from benchmarks import tables
 from lvad_ops.defects.detectors.ensemble import training
-from lvad_ops.defects.detectors.ensemble.mixing import Weights, mix, unsteadiness
+from lvad_ops.defects.detectors.ensemble.mixing import Mix, Weights, unsteadiness
 from lvad_ops.defects.detectors.ensemble.network import image_scores
 from lvad_ops.images.decode import decode
 from lvad_ops.images.frames import to_frame
@@ -28,14 +28,11 @@ ABLATIONS = {
     "With CutPaste on DINOv2": Weights(second_head=0),
     "With CutPaste on ResNet-18": Weights(first_head=0),
     "With both, always in full": Weights(steady=math.inf),
+    "With no penalty on disagreement": Weights(disagreement=0),
     "The default": Weights(),
 }
-CANDIDATES = [
-    Weights(*values)
-    for values in itertools.product(
-        (0, 0.25, 0.5, 1), (0, 0.5, 1, 2), (0.4, 0.5, 0.6, 0.8, math.inf)
-    )
-]
+CHOICES = ((0, 0.25, 0.5), (0, 0.5, 1, 2), (0.4, 0.5, 0.7, math.inf), (0, 0.25, 0.5))
+CANDIDATES = [Weights(*values) for values in itertools.product(*CHOICES)]
 
 
 @contextmanager
@@ -72,7 +69,7 @@ def recording(product: Path | None) -> Iterator[None]:
 
 
 def auroc(recorded: dict, weights: Weights) -> float:
-    heat = mix(recorded["good"], weights)(torch.cat(recorded["test"], dim=2))
+    heat = Mix(recorded["good"], weights)(torch.cat(recorded["test"], dim=2))
     return float(roc_auc_score(recorded["defective"], image_scores(heat)))
 
 

@@ -25,7 +25,7 @@ def models(store, audit, source):
 @pytest.fixture(scope="module")
 def small(tiny):
     """Settings with the default floor and hardly any training, as these tests set the scores."""
-    return {**tiny, "image_size": 64, "samples": 10, "steps": 2}
+    return {**tiny, "detector": "patch", "image_size": 64, "samples": 10, "steps": 2}
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from lvad_ops.backbones.hardware import torch_threads
 from lvad_ops.backbones.inference import in_batches
 from lvad_ops.defects.detectors import torch_scorer
 from lvad_ops.defects.detectors.ensemble.features import Patches
@@ -145,6 +146,8 @@ def _draw(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
     return keys.topk(min(count, int(weights.count_nonzero()))).indices
 
 
+# On shared cores, several threads wait for each other at every one of these small steps.
+@torch_threads(1)
 def _train_heads(
     negatives: tuple[Tensor, Tensor],
     positives: tuple[Tensor, Tensor],

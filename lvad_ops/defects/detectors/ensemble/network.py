@@ -169,7 +169,9 @@ class Affine(nn.Module):
 class Ensemble(nn.Module):
     """Maps each backbone's patches of one frame to the frame's score and its heat."""
 
-    def __init__(self, branches: Sequence[Branch], mix: Affine, whole: State, grid: Size) -> None:
+    def __init__(
+        self, branches: Sequence[Branch], mix: nn.Module, whole: State, grid: Size
+    ) -> None:
         super().__init__()
         self.branches, self.mix = nn.ModuleList(branches), mix
         self.known: Affine | None = None

@@ -20,7 +20,7 @@ from lvad_ops.defects.detectors.ensemble.branch_training import (
 )
 from lvad_ops.defects.detectors.ensemble.features import Features, grid_of
 from lvad_ops.defects.detectors.ensemble.known_defects import learn_known_defects
-from lvad_ops.defects.detectors.ensemble.mixing import Weights, mix
+from lvad_ops.defects.detectors.ensemble.mixing import Mix, Weights
 from lvad_ops.defects.detectors.ensemble.network import Ensemble, image_scores
 from lvad_ops.defects.detectors.ensemble.pastes import embed_pastes
 from lvad_ops.defects.detectors.ensemble.scorer import GRAPH
@@ -62,7 +62,7 @@ def train(
     data = _embed(features, images, settings.seed, checkpoints)
     fitted, trusted = _fit_screened(data, images, settings.steps or STEPS)
     evidence = torch.cat([each.evidence for each in fitted], dim=2)
-    mixture = mix([each.evidence[trusted] for each in fitted], Weights())
+    mixture = Mix([each.evidence[trusted] for each in fitted], Weights())
     branches, originals = [each.branch for each in fitted], range(data[0].originals)
 
     means = torch.stack([data[-1].good[image].mean(dim=0) for image in originals])
@@ -131,7 +131,7 @@ def _fit_screened(
     trusted = torch.ones(data[0].originals, dtype=torch.bool)
     fitted = [fit_branch(each, trusted, steps) for each in data]
     evidence = [each.evidence for each in fitted]
-    scores = image_scores(mix(evidence, Weights())(torch.cat(evidence, dim=2)))
+    scores = image_scores(Mix(evidence, Weights())(torch.cat(evidence, dim=2)))
     trusted = torch.from_numpy(~suspects(scores.numpy()))
     trusted[list(images.marked)] = True
     return fitted if trusted.all() else [fit_branch(each, trusted, steps) for each in data], trusted
