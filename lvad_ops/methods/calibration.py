@@ -16,6 +16,10 @@ TAIL_QUANTILE = 0.85
 TAIL_LENGTHS = 4.0
 # Even so, this share of good images may be suspects. The lowest so many still count as good.
 DOUBTFUL_SHARE = 0.015
+# A defect that a model learns as good hides its like, which is worse than losing an odd good image.
+# So where over this share of a set lies this far out, training drops all that are somewhat high.
+CONTAMINATED_SHARE, CONTAMINATED_LENGTHS = 0.02, 2.0
+SCREENED_LENGTHS = 0.75
 
 
 @dataclass(frozen=True)
@@ -76,10 +80,17 @@ def images_needed(rate: float) -> int:
     return math.ceil(1 / rate - 1e-9) - 1
 
 
-def suspects(scores: NDArray[np.floating]) -> NDArray[np.bool_]:
+def suspects(scores: NDArray[np.floating], lengths: float = TAIL_LENGTHS) -> NDArray[np.bool_]:
     """Mark the scores that are so high that their images are probably defective."""
     median, high = np.quantile(scores, [0.5, TAIL_QUANTILE])
-    return np.asarray(scores > high + TAIL_LENGTHS * (high - median))
+    return np.asarray(scores > high + lengths * (high - median))
+
+
+def screened_out(scores: NDArray[np.floating]) -> NDArray[np.bool_]:
+    """Mark the images not to learn from, given each one's score against the others."""
+    far_out = suspects(scores, CONTAMINATED_LENGTHS).sum()
+    is_contaminated = far_out > max(1, CONTAMINATED_SHARE * len(scores))
+    return suspects(scores, SCREENED_LENGTHS if is_contaminated else TAIL_LENGTHS)
 
 
 def _believed_good(

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from lvad_ops.methods import holdout
-from lvad_ops.methods.calibration import calibrate, calibration_at, images_needed
+from lvad_ops.methods.calibration import calibrate, calibration_at, images_needed, screened_out
 from lvad_ops.methods.roc import threshold_for_recall
 
 
@@ -52,6 +52,13 @@ def test_scores_that_a_reviewer_marked_good_are_never_set_aside():
 
     assert calibrate(good, 0.05, marked).threshold == marked[-5]
     assert calibration_at(good, 5, marked).promised_rate > 0.1
+
+
+def test_screening_spares_a_long_tail_but_takes_the_faint_defects_of_a_contaminated_set():
+    good = stats.expon.ppf(np.linspace(0.002, 0.998, 285))
+
+    assert not screened_out(good).any()
+    assert screened_out(np.append(good, np.linspace(3.8, 9, 15)))[-15:].all()
 
 
 def test_defects_among_the_good_do_not_lift_the_threshold():

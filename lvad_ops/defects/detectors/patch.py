@@ -22,7 +22,7 @@ from lvad_ops.defects.detectors.patch_head import CONTEXT, PatchHead, describe, 
 from lvad_ops.defects.detectors.scorer import Checkpoints, TrainingImages
 from lvad_ops.defects.detectors.torch_scorer import State, TorchScorer, nest, part_of
 from lvad_ops.defects.settings import RetrainSettings
-from lvad_ops.methods.calibration import suspects
+from lvad_ops.methods.calibration import screened_out
 from lvad_ops.methods.cutpaste import Images, Sample
 from lvad_ops.methods.patch_memory import PatchMemory, TraceableMemory
 from lvad_ops.progress import Progress
@@ -258,4 +258,4 @@ def _screen(good: Tensor, memory: PatchMemory, head: PatchHead) -> Tensor:
     for batch in in_batches(scores, range(len(good))):
         found += batch.tolist()
         progress.advance(len(batch))
-    return torch.from_numpy(~suspects(np.array(found)))
+    return torch.from_numpy(~screened_out(np.array(found)))

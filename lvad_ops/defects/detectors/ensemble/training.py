@@ -27,7 +27,7 @@ from lvad_ops.defects.detectors.ensemble.scorer import GRAPH
 from lvad_ops.defects.detectors.onnx_graphs import joined
 from lvad_ops.defects.detectors.scorer import HEAT, SCORE, Checkpoints, Trained, TrainingImages
 from lvad_ops.defects.settings import CNN_BACKBONE, RetrainSettings
-from lvad_ops.methods.calibration import suspects
+from lvad_ops.methods.calibration import screened_out
 from lvad_ops.progress import Progress
 
 # A small set is augmented to at most this many times its size.
@@ -132,6 +132,6 @@ def _fit_screened(
     fitted = [fit_branch(each, trusted, steps) for each in data]
     evidence = [each.evidence for each in fitted]
     scores = image_scores(Mix(evidence, Weights())(torch.cat(evidence, dim=2)))
-    trusted = torch.from_numpy(~suspects(scores.numpy()))
+    trusted = torch.from_numpy(~screened_out(scores.numpy()))
     trusted[list(images.marked)] = True
     return fitted if trusted.all() else [fit_branch(each, trusted, steps) for each in data], trusted
