@@ -67,6 +67,15 @@ def patchcore(product: Path, share: float) -> Scoring:
     return lambda paths: torch.cat([output.pred_score for output in run(module, paths)]).tolist()
 
 
+def of_same_size(product: Path, share: float) -> Scoring:
+    """PatchCore with as many random patches as its coreset has, which takes it just as long."""
+    module, good = Patchcore().train(), sorted(product.glob("train/good/*"))
+    run(module, good[:1])
+    patches, width = module.model.embedding_store.pop().shape
+    module.eval().model.memory_bank = torch.rand(int(len(good) * patches * share), width)
+    return lambda paths: torch.cat([output.pred_score for output in run(module, paths)]).tolist()
+
+
 def auroc(product: Path, scoring: Scoring) -> float:
     test = sorted(product.glob("test/*/*"))
     return float(roc_auc_score([path.parent.name != "good" for path in test], scoring(test)))
@@ -95,15 +104,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, epilog="Run benchmarks.defects first.")
     parser.add_argument("data", type=Path, help="the folder that holds the products")
     parser.add_argument("--products", nargs="+", default=PRODUCTS)
+    parser.add_argument("--rates-only", action="store_true", help="the AUROCs take half an hour")
     arguments = parser.parse_args()
     figures, rates = defaultdict(list), defaultdict(list)
     for product in (arguments.data / name for name in arguments.products):
         rates["lvad-ops"].append(rate(product, ours(product)))
         for share in CORESETS:
             name = f"PatchCore, {share:.0%}"
-            figures[name].append(patchcore_auroc(product, share))
-            rates[name].append(rate(product, patchcore(product, share)))
-    tables.header("Image AUROC", *arguments.products, "Mean")
+            if not arguments.rates_only:
+                figures[name].append(patchcore_auroc(product, share))
+            rates[name].append(rate(product, of_same_size(product, share)))
+    if figures:
+        tables.header("Image AUROC", *arguments.products, "Mean")
     for name, row in figures.items():
         tables.row(name, *row, float(np.mean(row)))
     tables.header("Images a second", *arguments.products, "All")

@@ -400,10 +400,10 @@ def set_threshold(
     Examples
     --------
     >>> import lvad_ops
-    >>> _ = lvad_ops.train("parts/good", name="parts")
-    >>> lvad_ops.set_threshold("parts", false_alarm_rate=0.1).calibration.promised_rate <= 0.1
-    True
-    >>> _ = lvad_ops.set_threshold("parts", false_alarm_rate=0.05)
+    >>> _ = lvad_ops.train("parts/good", name="parts", home="tuning")
+    >>> version = lvad_ops.set_threshold(false_alarm_rate=0.1, home="tuning")
+    >>> version.version, version.calibration.promised_rate <= 0.1
+    ('v2', True)
     """
     from lvad_ops.defects import threshold
 

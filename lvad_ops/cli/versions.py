@@ -34,7 +34,8 @@ def versions(
         terminal.say(
             f"  {version.version:<5}{'LIVE' if version.version == live else state:<12}"
             f"{version.created:%Y-%m-%d %H:%M} UTC  {version.images['train']:,} images  "
-            f"{f'{version.weights_of} with another threshold: ' if version.weights_of else ''}"
+            f"{f'weights of {version.weights_of}, ' if version.weights_of else ''}"
+            f"threshold {version.calibration.threshold:.3g}, "
             f"{wording.accuracy(version.metrics)}"
         )
 

@@ -113,6 +113,7 @@ class RetrainSettings(Settings):
 
     @property
     def learns_from_defects(self) -> bool:
+        """Whether known defects teach the detector. Otherwise they only judge it."""
         return self.detector == "ensemble"
 
     @property

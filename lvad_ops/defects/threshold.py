@@ -83,7 +83,9 @@ def set_threshold(
         "model": step.model,
         "model_digest": hashlib.sha256(model).hexdigest(),
         "calibration": calibration,
-        "metrics": Metrics.of(scores.held_out, scores.defects, calibration.threshold),
+        "metrics": Metrics.of(
+            scores.held_out + scores.marked_good, scores.defects, calibration.threshold
+        ),
         "weights_of": live.weights_of or live.version,
         "weights_digest": live.weights,
     }
@@ -114,7 +116,9 @@ def _stored_scores(store: Store, models: Models, version: Version) -> _Scores:
 
 def _for_rate(scores: _Scores, rate: float, live: Version) -> Calibration:
     if not 0 < rate < 0.5:
-        raise InputError(f"A false-alarm rate must lie between 0 and 0.5, and not be {rate}.")
+        raise InputError(
+            f"A false-alarm rate is a share between 0 and 0.5, such as 0.01, and not {rate:g}."
+        )
     if (count := len(scores.calibration + scores.marked_good)) < images_needed(rate):
         raise InputError(
             f"A false-alarm rate of {100 * rate:g}% needs the scores of {images_needed(rate):,} "
@@ -126,7 +130,9 @@ def _for_rate(scores: _Scores, rate: float, live: Version) -> Calibration:
 
 def _for_recall(scores: _Scores, recall: float, live: Version) -> float:
     if not 0 < recall <= 1:
-        raise InputError(f"A recall must lie above 0 and be at most 1, and not be {recall}.")
+        raise InputError(
+            f"A recall is a share above 0 and up to 1, such as 0.95, and not {recall:g}."
+        )
     if not scores.defects:
         raise InputError(
             f"{live.version} has scored no real defect that it did not learn from. Inspect some, "

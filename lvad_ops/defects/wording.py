@@ -57,6 +57,8 @@ def why_accepted(compared: Evaluation, tolerance: float) -> str:
 
 def accuracy(measured: Metrics) -> str:
     """Summarise a model's figures on real images. Those on pseudo-defects are no accuracy."""
+    if not measured.good_images and not measured.defects:
+        return "not measured, for want of images that the model has not learnt from"
     figures = [] if measured.auroc is None else [f"AUROC {measured.auroc:.3f}"]
     if measured.recall is not None:
         figures.append(f"recall {measured.recall:.0%} of {count(measured.defects, 'defect')}")

@@ -177,11 +177,12 @@ def test_a_history_without_references_is_continued(store, scripted):
 
 def test_the_default_floor_retrains_nothing_and_another_does(models, choose, monkeypatch):
     with monkeypatch.context() as before_the_floor:
+        added_since = ("min_auroc", "device", "preset")
         dump = RetrainSettings.model_dump_json
         before_the_floor.setattr(
             RetrainSettings,
             "model_dump_json",
-            lambda settings, exclude: dump(settings, exclude={"weights", "min_auroc", "device"}),
+            lambda settings, exclude: dump(settings, exclude={"weights", *added_since}),
         )
         digest = choose().digest
 

@@ -41,7 +41,10 @@ def test_only_good_images_of_the_train_split_that_passed_the_audit_are_used(audi
 
 
 def test_a_rare_variant_trains_although_the_audit_flags_it(audit, source, roles):
-    variant = many("rare", lambda seed: ImageOps.invert(part(200 + seed)), 5)
+    def painted(seed):
+        return ImageOps.colorize(part(200 + seed).convert("L"), "black", "white", "darkorange")
+
+    variant = many("rare", painted, 5)
     put(source, many("", part, 50) | variant | {"stray.png": blue(0)})
     scores = audit(source).column("score")
     threshold = min(scores[path] for path in [*variant, "stray.png"]) - 0.01

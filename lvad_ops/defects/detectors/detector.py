@@ -354,7 +354,11 @@ class DefectDetector:
 
         file = Path(path).expanduser().absolute()
         Progress("Exporting the model")
-        Folder.at(file.parent).write(file.name, standalone(self._scorer.to_onnx(), self._header))
+        graph = standalone(self._scorer.to_onnx(), self._header)
+        try:
+            Folder.at(file.parent).write(file.name, graph)
+        except OSError as error:
+            raise InputError(f"Cannot write {file}: {error.strerror}: {error.filename}.") from error
 
 
 def train_detector(

@@ -37,6 +37,4 @@ def measure_accuracy(
         labelled=labelled,
         learnt=sorted(trained_on(store, version)),
     )
-    if not scores["good"]:
-        return None
-    return Metrics.of(scores["good"], scores["defects"] or [], version.calibration.threshold)
+    return Metrics.of(scores["good"] or [], scores["defects"] or [], version.calibration.threshold)

@@ -47,7 +47,9 @@ class Marked:
     def __str__(self) -> str:
         images = count(len(self.paths), "image")
         if self.kind == "clear":
-            return f"Cleared the marks of {images}."
+            return (
+                f"Cleared the marks of {images}." if self.paths else "There was no mark to clear."
+            )
         text = f"Marked {images} as {self.kind}."
         if self.gone:
             text += (
@@ -104,7 +106,10 @@ def mark_images(
     """Mark rows of an inspection's results, which also have their `raw_path` and `bit_depth`."""
     name = store.run_of(inspection).name
     kept, gone = KeptImages(store, name), []
-    if kind != "clear":
+    if kind == "clear":
+        standing = Marks(store, name).standing()
+        images = [row for row in images if row["content_id"] in standing]
+    else:
         work = [{**row, "paths": [row["raw_path"] or row["path"].encode()]} for row in images]
         # A source that is out of reach costs the copies, but not the marks.
         with suppress(Unavailable, InputError):
@@ -112,7 +117,8 @@ def mark_images(
         present = kept.content_ids()
         gone = [row["path"] for row in images if row["content_id"] not in present]
     weights = Models(store, name).version(inspection.version).weights
-    Marks(store, name).add(kind, list(map(MarkedImage.model_validate, images)), weights, by)
+    if images:
+        Marks(store, name).add(kind, list(map(MarkedImage.model_validate, images)), weights, by)
     return Marked(kind, [image["path"] for image in images], gone)
 
 

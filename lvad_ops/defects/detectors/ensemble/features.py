@@ -26,8 +26,9 @@ from lvad_ops.progress import Progress
 
 # A CNN sees the frame a little smaller, at about this many pixels for each cell of the grid.
 CNN_PIXELS_PER_CELL = 12
-# A ViT runs in int8 if its features then keep this mean cosine to those in float32.
-MIN_AGREEMENT = 0.98
+# A ViT runs in int8 if its features then keep this mean cosine to those in float32. The bar is low,
+# as the memory, the threshold and every later frame have the same rounding.
+MIN_AGREEMENT = 0.9
 
 
 def grid_of(frame: Size) -> Size:
