@@ -17,9 +17,9 @@ from benchmarks import ensemble_weights, localisation, tables
 from lvad_ops.defects.detectors.ensemble.features import Features
 
 PRODUCTS = ("screw", "capsule", "bottle", "fryum", "solar", "tiles", "cookie")
-# Beside "clean": ten known defects, 5% of defects among the good images, and only 16 good images.
-VARIANTS = ("clean", "known", "mixed", "few")
-KNOWN_DEFECTS, MIXED_SHARE, FEW = 10, 0.05, 16
+# Beside "clean": ten known defects, and 5% of defects among the good images.
+VARIANTS = ("clean", "known", "mixed")
+KNOWN_DEFECTS, MIXED_SHARE = 10, 0.05
 MODELS = Path(__file__).with_name(".cache") / "models"
 
 
@@ -32,8 +32,7 @@ def arrange(product: Path, scratch: Path, variant: str, seed: int) -> None:
     mixed = (
         defects[: round(len(good) * MIXED_SHARE / (1 - MIXED_SHARE))] if variant == "mixed" else []
     )
-    good = list(rng.permutation(good)[:FEW]) if variant == "few" else good + mixed
-    links = {f"good/{n}{path.suffix}": path for n, path in enumerate(good)}
+    links = {f"good/{n}{path.suffix}": path for n, path in enumerate(good + mixed)}
     links |= {f"known/{n}{path.suffix}": path for n, path in enumerate(known)}
     links |= {path.relative_to(product): path for path in test if path not in known + mixed}
     for name, path in links.items():

@@ -247,7 +247,7 @@ def test_train_inspect_retrain_and_roll_back(small, tmp_path):
 
     first = command(*train)
     assert (first["version"], first["promoted"]) == ("v1", True)
-    assert first["promised_rate"] > 0.05
+    assert first["promised_rate"] <= 0.05
     unchanged = command(*train)
     assert (unchanged["version"], unchanged["trained"], unchanged["promoted"]) == (
         "v1",

@@ -224,11 +224,16 @@ inspect_dag({str(incoming)!r}, name="set", poll_seconds=1)
         (tmp_path / "late.png").rename(incoming / "late.png")
         (second,) = airflow.wait_until(lambda: events("set/inspected")[1:])
 
+        lvad_ops.set_threshold(value=1e6, store=airflow.home / "lvad-ops")
+        (third,) = airflow.wait_until(lambda: events("set/inspected")[2:])
+
     assert (second["images"], second["scored"]) == (3, 1)
-    (model,) = events("set/model")
+    assert (third["version"], third["flagged"], third["scored"]) == ("v2", 0, 0)
+    model, changed = events("set/model")
+    assert (changed["payload"]["version"], changed["payload"]["reason"]) == ("v2", "threshold")
     assert asked["subject"] == "Put the new model of set live?"
     figures = f"{model['pseudo_auroc']:.3f} | {model['false_alarms']} of {model['good_images']}"
-    assert f"| Candidate | v1 |  | {figures} |" in asked["body"]
+    assert f"| Candidate | v1 | not measured | {figures} |" in asked["body"]
     assert airflow.finished_runs("lvad_retrain_set") == ["success"]
     assert len(events("files/good-%")) == 1
 

@@ -426,18 +426,18 @@ def test_beside_a_selection_the_current_tile_does_not_look_like_a_target(eddy):
     assert eddy.decided() == dict.fromkeys(paths[:3], "remove")
 
 
-def test_inspected_images_are_marked_by_key_and_by_mouse(reviewer):
-    reviewer.visit(f"{reviewer.built.inspection}?view=all")
-    first, second, _ = reviewer.tiles.locator(".path").all_inner_texts()
-    badges = reviewer.tiles.locator(".decided")
+def test_inspected_images_are_marked_by_key_and_by_mouse(eddy):
+    eddy.visit(f"{eddy.built.inspection}?view=all")
+    first, second, _ = eddy.tiles.locator(".path").all_inner_texts()
+    badges = eddy.tiles.locator(".decided")
 
-    reviewer.press("ArrowRight", "d", "d", "d", "c", "ArrowLeft")
-    reviewer.button("Good").click()
+    eddy.press("ArrowRight", "d", "d", "d", "c", "ArrowLeft")
+    eddy.button("Good").click()
 
     expect(badges).to_have_text(["marked defective", "marked good", ""])
-    reviewer.page.reload()
+    eddy.page.reload()
     expect(badges).to_have_text(["marked defective", "marked good", ""])
-    standing = Marks(reviewer.store, "parts").standing()
+    standing = Marks(eddy.store, "parts").standing()
     marked = {image.path: (mark.kind, mark.by) for mark, image in standing.values()}
     assert marked == {first: ("defective", "eddy"), second: ("good", "eddy")}
-    assert standing.keys() <= KeptImages(reviewer.store, "parts").content_ids()
+    assert standing.keys() <= KeptImages(eddy.store, "parts").content_ids()
