@@ -26,7 +26,9 @@ def frame_size(sizes: Iterable[Size], side: int, stride: int = 16) -> Size:
 
 def to_frame(image: Image.Image, size: Size) -> Pixels:
     """Resize an image without cropping, so that its heatmap covers the whole original."""
-    return np.asarray(image.resize(size, Image.Resampling.BILINEAR))
+    # Across and then down, as an exported model does. Pillow's own order depends on its version.
+    narrowed = image.resize((size[0], image.height), Image.Resampling.BILINEAR)
+    return np.asarray(narrowed.resize(size, Image.Resampling.BILINEAR))
 
 
 def stretched(heatmap: ArrayLike, size: Size) -> NDArray[np.float32]:

@@ -242,6 +242,6 @@ inspect_dag({str(incoming)!r}, name="set", poll_seconds=1)
         good, name="set", settings=small, audit_settings=AuditSettings(**tiny), home=home
     )
     typed = lvad_ops_json("inspect", incoming, "--home", home)
-    assert second == airflow.returned("lvad_inspect_set", "gate")
+    assert third == airflow.returned("lvad_inspect_set", "gate")
     assert second.keys() == {*typed, "step"}
     assert_same_table(second["results"], typed["results"])

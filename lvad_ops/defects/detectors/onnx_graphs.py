@@ -11,31 +11,62 @@ from onnx import compose, helper
 from lvad_ops.backbones.onnx_runtime import OPSET
 from lvad_ops.defects.detectors.model_file import Header
 from lvad_ops.defects.detectors.scorer import FRAME, HEAT, SCORE
+from lvad_ops.images.frames import Size
 
 # The oldest version of the format that has `OPSET`, so that older runtimes open the file.
 _IR_VERSION = 8
 _PREAMBLE = f'<ir_version: {_IR_VERSION}, opset_import: ["": {OPSET}]>'
 
-# Pillow resizes across and then down, and rounds after each pass. This gives the same pixels.
-_TO_FRAME = """
-to_frame (uint8[height, width, 3] image) => (uint8[{height}, {width}, 3] {frame})
-<int64[1] first = {{0}}, int64[1] across = {{{width}}}, int64[4] size = {{1, 3, {height}, {width}}},
- float half = {{0.5}}>
+# One pass of Pillow's bilinear resize, with its 22-bit weights. ONNX's own Resize rounds a few
+# pixels the other way, and in int8 that moves a score by several percent.
+# This swaps the first two axes, and resizes the new first one.
+_RESIZE = """
+resize (uint8[height, width, 3] {source}) => (uint8[{length}, ?, 3] {result})
+<double length = {{{length}.0}}, double zero = {{0.0}}, double half = {{0.5}}, double one = {{1.0}},
+ double unit = {{4194304.0}}, int32 whole_unit = {{4194304}}, int32 half_unit = {{2097152}},
+ int64[1] first = {{0}}, int64[1] second = {{1}}, int64[2] last_two = {{2, 3}}>
 {{
-    planes = Transpose <perm = [2, 0, 1]> (image)
-    batch = Unsqueeze (planes, first)
-    pixels = Cast <to = 1> (batch)
-    leading = Shape <end = 3> (pixels)
-    narrow_size = Concat <axis = 0> (leading, across)
-    narrow = Resize <mode = "linear", antialias = 1, exclude_outside = 1>
-        (pixels, "", "", narrow_size)
-    raised = Add (narrow, half)
-    rounded = Floor (raised)
-    small = Resize <mode = "linear", antialias = 1, exclude_outside = 1> (rounded, "", "", size)
-    small_raised = Add (small, half)
-    bytes = Cast <to = 2> (small_raised)
-    small_planes = Squeeze (bytes, first)
-    {frame} = Transpose <perm = [1, 2, 0]> (small_planes)
+    lines = Transpose <perm = [1, 0, 2]> ({source})
+    shape = Shape <end = 1> (lines)
+    whole_count = Squeeze (shape)
+    count = Cast <to = 11> (whole_count)
+    scale = Div (count, length)
+    support = Max (scale, one)
+    numbers = Range (zero, length, one)
+    middles = Add (numbers, half)
+    centres = Mul (middles, scale)
+    starts = Sub (centres, support)
+    first_taps = Floor (starts)
+    span = Sum (support, support, one)
+    offsets = Range (zero, span, one)
+    offset_column = Unsqueeze (offsets, second)
+    taps = Add (offset_column, first_taps)
+    last = Sub (count, one)
+    raised = Max (taps, zero)
+    inside = Min (raised, last)
+    is_inside = Equal (taps, inside)
+    from_centre = Sub (taps, centres)
+    between = Add (from_centre, half)
+    distances = Abs (between)
+    shares = Div (distances, support)
+    slopes = Sub (one, shares)
+    triangle = Max (slopes, zero)
+    counted = Cast <to = 11> (is_inside)
+    weights = Mul (triangle, counted)
+    totals = ReduceSum (weights, first)
+    normalised = Div (weights, totals)
+    scaled = Mul (normalised, unit)
+    rounded = Add (scaled, half)
+    fixed = Cast <to = 6> (rounded)
+    factors = Unsqueeze (fixed, last_two)
+    places = Cast <to = 7> (inside)
+    tapped = Gather (lines, places)
+    samples = Cast <to = 6> (tapped)
+    products = Mul (samples, factors)
+    sums = ReduceSum <keepdims = 0> (products, first)
+    nearest = Add (sums, half_unit)
+    levels = Div (nearest, whole_unit)
+    {result} = Cast <to = 2> (levels)
 }}
 """
 _TO_VERDICT = """
@@ -80,8 +111,6 @@ def joined(graphs: Sequence[bytes], outputs: Sequence[str]) -> onnx.ModelProto:
 
 def standalone(scorer: bytes, header: Header) -> bytes:
     """Wrap a scorer's graph, so that it takes an `image` of any size and applies the threshold."""
-    width, height = header.frame
-    to_frame = _TO_FRAME.format(width=width, height=height, frame=FRAME)
     to_verdict = _TO_VERDICT.format(
         score=SCORE,
         heat=HEAT,
@@ -89,15 +118,25 @@ def standalone(scorer: bytes, header: Header) -> bytes:
         usual=header.usual_heat,
         range=header.heat_range,
     )
-    before, after = (
-        onnx.parser.parse_model(_PREAMBLE + text).SerializeToString()
-        for text in (to_frame, to_verdict)
-    )
-    model = joined([before, scorer, after], ["score", "flagged", "heatmap"])
+    outputs = ["score", "flagged", "heatmap"]
+    model = joined([*to_frame_graphs(header.frame), scorer, _parsed(to_verdict)], outputs)
     model.producer_name = "lvad-ops"
     facts = {"threshold": header.calibration.threshold, "bit_depth": header.bit_depth or 8}
     helper.set_model_props(model, {key: str(value) for key, value in facts.items()})
     return bytes(model.SerializeToString())
+
+
+def to_frame_graphs(size: Size) -> list[bytes]:
+    """Return the graphs from `image` to `FRAME`, which has the pixels that `to_frame` gives."""
+    passes = (("image", "narrowed", size[0]), ("narrowed", FRAME, size[1]))
+    return [
+        _parsed(_RESIZE.format(source=source, result=result, length=length))
+        for source, result, length in passes
+    ]
+
+
+def _parsed(graph: str) -> bytes:
+    return bytes(onnx.parser.parse_model(_PREAMBLE + graph).SerializeToString())
 
 
 def _copy(source: str, target: str) -> onnx.NodeProto:
