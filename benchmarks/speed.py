@@ -28,6 +28,7 @@ from lvad_ops.audits.steps.plan import plan
 from lvad_ops.audits.steps.scan import scan_for_audit
 from lvad_ops.backbones.backbone import Backbone
 from lvad_ops.methods.defaults import LVADMethod
+from lvad_ops.settings import JOINED_SIZE_FOR_SMALL, RESNET
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
@@ -40,7 +41,7 @@ LARGE_PHOTOS = 1280
 def plain_rate(photos: Path, batch_size: int) -> float:
     paths = sorted(photos.glob("*/*"))
     paths = paths[:: max(1, len(paths) // PLAIN_IMAGES)][:PLAIN_IMAGES]
-    model = timm.create_model(AuditSettings().backbone, pretrained=True, num_classes=0).eval()
+    model = timm.create_model(RESNET, pretrained=True, num_classes=0).eval()
     config = timm.data.resolve_model_data_config(model)
     prepare = transforms.Compose(
         [
@@ -136,7 +137,12 @@ def main() -> None:
         every, tenth = linked(paths, scratch / "every"), linked(paths[::10], scratch / "tenth")
         large = large_photos(paths, scratch / "large", LARGE_PHOTOS)
         # A machine converts each model once, as it downloads it once.
-        for settings in ({}, {"image_size": 160}, {"preset": "fast"}, {"preset": "accurate"}):
+        for settings in (
+            {},
+            {"image_size": JOINED_SIZE_FOR_SMALL},
+            {"preset": "fast"},
+            {"preset": "accurate"},
+        ):
             Backbone(AuditSettings(**settings))
         # The batch size that suits the plain loop best.
         _, size = max((plain_rate(tenth, size), size) for size in (8, 32))

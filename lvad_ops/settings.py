@@ -15,11 +15,16 @@ LayoutName = Literal[
     "coco", "yolo",
 ]  # fmt: skip
 
-PRESETS = {
+RESNET, DINOV2 = "resnet50.tv_in1k", "vit_small_patch14_dinov2.lvd142m"
+# The name of the default features, which join those of both networks.
+JOINED = "resnet50+dinov2"
+PRESETS: dict[str, dict[str, Any]] = {
     "fast": {"backbone": "resnet18.tv_in1k", "image_size": 128},
-    "accurate": {"backbone": "vit_small_patch14_dinov2.lvd142m", "image_size": 224},
+    "balanced": {"backbone": JOINED},
+    "accurate": {"backbone": JOINED, "image_size": 224},
 }
-# The default backbone's input size for a data set whose images are mostly no larger than this.
+# The joined features' `image_size`, and the one for images that are mostly within SMALL_IMAGE_SIDE.
+JOINED_SIZE, JOINED_SIZE_FOR_SMALL = 182, 112
 SMALL_IMAGE_SIDE = 160
 
 
@@ -65,14 +70,14 @@ class ScanSettings(SourceSettings):
 
 
 class FeatureSettings(Settings):
-    preset: Literal["fast", "accurate"] | None = None
+    preset: Literal["fast", "balanced", "accurate"] | None = None
     """Gives `backbone` and `image_size` other defaults."""
-    backbone: str = Field("resnet50.tv_in1k", min_length=1)
-    """A timm model's name."""
+    backbone: str = Field(JOINED, min_length=1)
+    """A timm model's name, or `JOINED`."""
     weights: Path | None = None
     """A local file to load in place of the model's published weights."""
     image_size: int | None = Field(None, ge=32, le=1024)
-    """The side that frames are resized to. By default the weights' own, or `SMALL_IMAGE_SIDE`."""
+    """The side that frames are resized to. By default, one that suits the backbone."""
     precision: Literal[Precision, "auto"] = "auto"
     device: Device = "auto"
     shard_size: int = Field(5000, ge=1)
@@ -83,16 +88,24 @@ class FeatureSettings(Settings):
     def _follow_preset(cls, given: Any) -> Any:
         if not isinstance(given, dict):
             return given
-        return PRESETS.get(str(given.get("preset")), {}) | given
+        chosen = PRESETS.get(str(given.get("preset")), {}) | given
+        if chosen.get("weights") and "backbone" not in given:
+            # A file holds one network.
+            alone = {"fast": chosen.get("backbone"), "accurate": DINOV2}
+            chosen["backbone"] = alone.get(str(given.get("preset")), RESNET)
+        return chosen
+
+    @model_validator(mode="after")
+    def _refuse_one_file_for_two_networks(self) -> Self:
+        if self.weights and self.backbone == JOINED:
+            raise ValueError(f"{JOINED} is two networks. Name the one that the weights are for")
+        return self
 
     def for_small_images(self) -> Self:
-        """Return the settings for images that the weights' own input size would enlarge.
-
-        Only the default backbone is measured to be as accurate at a smaller size.
-        """
-        if self.image_size or self.weights or self.backbone != FeatureSettings().backbone:
+        """Return the settings for images that the usual input size would enlarge."""
+        if self.image_size or self.backbone != JOINED:
             return self
-        return self.model_copy(update={"image_size": SMALL_IMAGE_SIDE})
+        return self.model_copy(update={"image_size": JOINED_SIZE_FOR_SMALL})
 
 
 class GateSettings(Settings):

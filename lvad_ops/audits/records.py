@@ -46,6 +46,8 @@ class Plan(Step):
     shards: int
     # The parts of the cache in which the other images were found.
     searched: list[str] = []
+    # Whether ResNet-50 alone stands in for the default features, as the name began with it.
+    keeps_resnet: bool | None = None
 
     @property
     def cached_keys(self) -> str:
@@ -101,8 +103,10 @@ class Fit(Step):
     scan: str
     cache_key: str
     backbone: str
-    # None for the size that the weights were made for.
+    # None for the backbone's usual size.
     image_size: int | None = None
+    # As in the plan. It is None where ResNet-50 alone was the default.
+    keeps_resnet: bool | None = None
     embedded: int
     classes: list[ClassModel]
     box_classes: list[ClassModel] = []

@@ -11,46 +11,63 @@ from more_itertools import chunked
 from PIL import Image
 
 from lvad_ops.backbones.devices import resolve_device
+from lvad_ops.backbones.members import members_of
 from lvad_ops.backbones.onnx_runtime import NotConvertible, TooLossy, load_converted
 from lvad_ops.backbones.runtime import Runtime, Vectors
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.errors import InputError
 from lvad_ops.images.frames import Pixels
-from lvad_ops.settings import PRESETS, FeatureSettings, Precision
+from lvad_ops.settings import DINOV2, PRESETS, RESNET, FeatureSettings, Precision
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
+# An image at the input size of each of a backbone's networks.
+Frames = tuple[Pixels, ...]
+
 # Published weights whose AUROC is measured to hold in int8, so that "auto" may choose it.
-INT8_BACKBONES = (FeatureSettings().backbone, *(preset["backbone"] for preset in PRESETS.values()))
+INT8_BACKBONES = (RESNET, DINOV2, PRESETS["fast"]["backbone"])
 
 
 class Backbone:
-    """A pretrained model with the preprocessing that its weights expect, on whole frames."""
+    """Pretrained models with the preprocessing that their weights expect, on whole frames."""
 
     def __init__(self, settings: FeatureSettings) -> None:
-        self._runtime = _choose_runtime(settings)
-        about = self._runtime.about
-        self.weights_digest, self.side = about.weights_digest, about.side
-        self.precision: Precision = about.precision
-        self._resample = Image.Resampling[about.interpolation.upper()]
+        self._runtimes = [_choose_runtime(member) for member in members_of(settings)]
+        if len({runtime.about.precision for runtime in self._runtimes}) > 1:
+            # A cache records one precision, from which every other worker must get these features.
+            exact = settings.model_copy(update={"precision": "float32"})
+            self._runtimes = [_choose_runtime(member) for member in members_of(exact)]
+        self._abouts = [runtime.about for runtime in self._runtimes]
+        self.weights_digest = "+".join(about.weights_digest for about in self._abouts)
+        self.side = max(about.side for about in self._abouts)
+        self.precision: Precision = self._abouts[0].precision
 
-    def prepare(self, image: Image.Image) -> Pixels:
-        """Resize an image to the model's input, of shape (side, side, 3), without cropping."""
-        return np.asarray(image.resize((self.side, self.side), self._resample))
+    def prepare(self, image: Image.Image) -> Frames:
+        """Resize an image to each model's input, of shape (side, side, 3), without cropping."""
+        return tuple(about.frame_of(image) for about in self._abouts)
 
-    def embed(self, items: Iterable[tuple[T, Pixels | None]]) -> Iterator[tuple[T, Vectors | None]]:
-        """Yield each item with the vector of its prepared pixels, or None if it has none."""
+    def embed(self, items: Iterable[tuple[T, Frames | None]]) -> Iterator[tuple[T, Vectors | None]]:
+        """Yield each item with the vector of its prepared frames, or None if it has none."""
 
-        def embed_batch(batch: list[tuple[T, Pixels | None]]) -> list[tuple[T, Vectors | None]]:
-            present = [pixels for _, pixels in batch if pixels is not None]
-            vectors = iter(self._runtime.embed(present) if present else ())
-            return [(item, None if pixels is None else next(vectors)) for item, pixels in batch]
+        def embed_batch(batch: list[tuple[T, Frames | None]]) -> list[tuple[T, Vectors | None]]:
+            present = [frames for _, frames in batch if frames is not None]
+            vectors = iter(self._vectors(present) if present else ())
+            return [(item, None if frames is None else next(vectors)) for item, frames in batch]
 
-        batches = chunked(items, self._runtime.batch_size)
-        for batch in threaded_map(embed_batch, batches, threads=self._runtime.threads()):
+        batches = chunked(items, min(runtime.batch_size for runtime in self._runtimes))
+        threads = min(runtime.threads() for runtime in self._runtimes)
+        for batch in threaded_map(embed_batch, batches, threads=threads):
             yield from batch
+
+    def _vectors(self, images: list[Frames]) -> Vectors:
+        return np.hstack(
+            [
+                runtime.embed([frames[number] for frames in images])
+                for number, runtime in enumerate(self._runtimes)
+            ]
+        )
 
 
 def _choose_runtime(settings: FeatureSettings) -> Runtime:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
 import onnx
 import torch
 from PIL import Image
@@ -101,6 +100,4 @@ def _with_int8_convolutions(graph: bytes, about: About) -> bytes:
 
 
 def _photo(name: str, about: About) -> Pixels:
-    photo = Image.open(str(files("skimage") / "data" / name)).convert("RGB")
-    resample = Image.Resampling[about.interpolation.upper()]
-    return np.asarray(photo.resize((about.side, about.side), resample))
+    return about.frame_of(Image.open(str(files("skimage") / "data" / name)).convert("RGB"))

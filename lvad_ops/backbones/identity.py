@@ -9,6 +9,7 @@ from pathlib import Path
 
 from slugify import slugify
 
+from lvad_ops.backbones.members import members_of
 from lvad_ops.errors import InputError
 from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.settings import FeatureSettings
@@ -16,11 +17,12 @@ from lvad_ops.settings import FeatureSettings
 
 def cache_key(settings: FeatureSettings) -> str:
     """The name of a feature cache. It changes with every setting that changes a vector."""
+    is_tagged = all("." in member.backbone for member in members_of(settings))
     shaping = {
         "backbone": settings.backbone,
         "weights": settings.weights and file_digest(settings.weights),
         # Without a tag, timm picks the weights, and its choice changes between releases.
-        "timm": None if "." in settings.backbone else importlib.metadata.version("timm"),
+        "timm": None if is_tagged else importlib.metadata.version("timm"),
         "image_size": settings.image_size,
         "precision": settings.precision,
         "decoder": DECODER_VERSION,

@@ -11,6 +11,7 @@ import numpy as np
 from filelock import FileLock
 
 from lvad_ops.backbones.identity import cache_key
+from lvad_ops.backbones.members import Member
 from lvad_ops.backbones.runtime import About, Vectors
 from lvad_ops.cores import usable_cores
 from lvad_ops.errors import InputError, LvadOpsError
@@ -71,7 +72,8 @@ class OnnxRuntime:
 
 def load_converted(settings: FeatureSettings) -> OnnxRuntime:
     """Load the backbone in float32 or int8, as `settings` say, and first convert it if need be."""
-    file = cache_folder() / f"{cache_key(settings)}-{CONVERSION_VERSION}.onnx"
+    role = "-member" if isinstance(settings, Member) else ""
+    file = cache_folder() / f"{cache_key(settings)}{role}-{CONVERSION_VERSION}.onnx"
     if runtime := _load(file):
         return runtime
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 from pydantic import BaseModel
 
 from lvad_ops.images.frames import Pixels
@@ -22,6 +23,11 @@ class About(BaseModel):
     # Its input is a square of this side, to which images are resized with this filter of Pillow's.
     side: int
     interpolation: str
+
+    def frame_of(self, image: Image.Image) -> Pixels:
+        """Resize a whole image to the backbone's input."""
+        resample = Image.Resampling[self.interpolation.upper()]
+        return np.asarray(image.resize((self.side, self.side), resample))
 
 
 class Runtime(Protocol):

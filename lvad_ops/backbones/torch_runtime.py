@@ -11,6 +11,8 @@ from torch import nn
 from lvad_ops.backbones.devices import explaining_gpu_faults
 from lvad_ops.backbones.hardware import has_bfloat16
 from lvad_ops.backbones.inference import BATCH_SIZE, Input, preprocessing
+from lvad_ops.backbones.joined import as_member
+from lvad_ops.backbones.members import Member
 from lvad_ops.backbones.runtime import About, Vectors
 from lvad_ops.backbones.weights import load_model
 from lvad_ops.errors import InputError
@@ -64,7 +66,8 @@ def load_embedder(settings: FeatureSettings, precision: Precision) -> tuple[nn.M
     try:
         if about.side != config["input_size"][-1] and hasattr(model, "set_input_size"):
             model.set_input_size(img_size=(about.side, about.side))  # type: ignore[operator]
-        embedder = nn.Sequential(Input(model), model).eval().requires_grad_(False)
+        network = as_member(model) if isinstance(settings, Member) else model
+        embedder = nn.Sequential(Input(model), network).eval().requires_grad_(False)
         embedder(np.zeros((1, about.side, about.side, 3), np.uint8))
     except (AssertionError, RuntimeError) as error:
         raise InputError(f"{settings.backbone} cannot take {about.side} px: {error}") from error

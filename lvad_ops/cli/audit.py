@@ -44,7 +44,7 @@ def audit(
         ),
     ] = None,
     preset: Annotated[
-        str | None, typer.Option(help="fast: a small backbone. accurate: DINOv2, which is slower.")
+        str | None, typer.Option(help="fast, balanced or accurate.", show_default="balanced")
     ] = None,
     backbone: Annotated[
         str | None, typer.Option(help="A timm model's name.", show_default=_DEFAULTS.backbone)

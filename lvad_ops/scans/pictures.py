@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image
@@ -21,16 +22,18 @@ from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.parts import TRANSIENT
 from lvad_ops.storage.tables import Row
 
+T = TypeVar("T")
+
 
 def decoded(
     work: Iterable[Row],
     reader: SourceReader,
     side: int,
-    prepare: Callable[[Image.Image], Pixels],
+    prepare: Callable[[Image.Image], T],
     thumbnail_side: int = THUMBNAIL_SIDE,
     measured: bool = False,
     first_reading: FirstReading | None = None,
-) -> Iterator[tuple[Row, Pixels | None]]:
+) -> Iterator[tuple[Row, T | None]]:
     """Yield, for each row of `work`, its columns for a cache part and its prepared pixels.
 
     Images are decoded at a resolution that suffices for `side`, and then given to `prepare`. An
@@ -42,7 +45,7 @@ def decoded(
     decoding = threading.Semaphore(usable_cores())
     enough = max(side, thumbnail_side)
 
-    def decode_one(item: Row, data: Fetched) -> tuple[Row, Pixels | None] | None:
+    def decode_one(item: Row, data: Fetched) -> tuple[Row, T | None] | None:
         with decoding:
             if first_reading and item["content_id"] is None:
                 if not (new := first_reading.decode(item, data, enough)):

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import io
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from PIL import Image, ImageDraw
 
 from lvad_ops.errors import UnreadableImage
 from lvad_ops.images.decode import THUMBNAIL_SIDE, DecodedImage, decode
-from lvad_ops.images.frames import Pixels
 from lvad_ops.sources.reading import Fetched, SourceReader
 from lvad_ops.storage.parts import TRANSIENT
 from lvad_ops.storage.tables import Row
+
+T = TypeVar("T")
 
 # Only an image of more than 9,000 pixels each way is reduced before its boxes are cut out.
 _DECODED_SIDE = 3072
@@ -22,8 +24,8 @@ _OUTLINE = "#ff2d55"
 
 
 def cropped(
-    work: Iterable[Row], reader: SourceReader, prepare: Callable[[Image.Image], Pixels]
-) -> Iterator[tuple[Row, Pixels | None]]:
+    work: Iterable[Row], reader: SourceReader, prepare: Callable[[Image.Image], T]
+) -> Iterator[tuple[Row, T | None]]:
     """Yield, for each box of the rows of BOX_WORK, its columns for a cache part and its pixels."""
     # The crops of one crowded image can take far more memory than it does, so they are cut here.
     for item, picture, is_transient in reader.map(_decode, work, chunked=False):

@@ -31,6 +31,11 @@ from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace
 
+_KEEPS_RESNET = (
+    "This data set began with the features of ResNet-50 alone, and keeps them. The preset "
+    "balanced is more accurate, and embeds all images again."
+)
+
 
 def check(
     store: Store, scores: Scores, settings: AuditSettings, open_folder: Opener = Folder.at
@@ -95,7 +100,7 @@ def check(
             layout=scan.layout,
             from_manifest=scan.manifest is not None,
             archives=scan.archives,
-            notes=scan.notes,
+            notes=scan.notes + [_KEEPS_RESNET] * bool(fit.keeps_resnet),
             lost_boxes=find_lost_boxes(db, boxes, files, baseline, settings.max_lost_share),
             has_pixels=scan.has_pixels,
             bit_depth=scan.bit_depth,

@@ -16,7 +16,6 @@ from lvad_ops.audits.records import Extraction, Plan
 from lvad_ops.backbones.identity import cache_key
 from lvad_ops.backbones.runtime import Vectors
 from lvad_ops.errors import InputError
-from lvad_ops.images.frames import Pixels
 from lvad_ops.progress import Progress
 from lvad_ops.scans.bit_depth import expected_depths
 from lvad_ops.scans.first_reading import FirstReading, reader_for
@@ -29,7 +28,7 @@ from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Row, create_table, read_batches, to_batches
 
 if TYPE_CHECKING:
-    from lvad_ops.backbones.backbone import Backbone
+    from lvad_ops.backbones.backbone import Backbone, Frames
 
 
 def extract(store: Store, plan: Plan, shard: int, source: Folder) -> Extraction:
@@ -122,7 +121,7 @@ class Embedder:
         ):
             yield f"{self._plan.part_prefix}-{self._shard}-{kind}{number}", items
 
-    def _write(self, part: str, pictures: Iterable[tuple[Row, Pixels | None]]) -> None:
+    def _write(self, part: str, pictures: Iterable[tuple[Row, Frames | None]]) -> None:
         """Some threads decode while others run the backbone. No part is written without a row."""
         if rows := peekable(starmap(_with_vector, self._backbone.embed(pictures))):
             self._features.write(part, rows)

@@ -70,6 +70,7 @@ def fit(
             cache_key=plan.cache_key,
             backbone=plan.settings.backbone,
             image_size=plan.settings.image_size,
+            keeps_resnet=plan.keeps_resnet,
             embedded=count_embedded(db, plan, files) if scan.has_pixels else 0,
             classes=fit_classes(files, last.classes if last else []),
             box_classes=fit_classes(

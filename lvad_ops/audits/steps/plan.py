@@ -16,7 +16,7 @@ from lvad_ops.scans.cached import as_work, search_cache, with_unread
 from lvad_ops.scans.completion import latest_attempt
 from lvad_ops.scans.first_reading import KEYS, keys_of
 from lvad_ops.scans.records import FILES, WORK, Scan
-from lvad_ops.settings import FeatureSettings
+from lvad_ops.settings import JOINED, RESNET, FeatureSettings
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Row, Workspace, to_batches, write_batches
 
@@ -31,8 +31,7 @@ def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = 
     follow an empty map.
     """
     scan = latest_attempt(store, scan)
-    if scan.has_small_images:
-        settings = settings.for_small_images()
+    settings, is_kept = _choose_features(store, scan, settings)
     key = cache_key(settings) if scan.has_pixels else settings.backbone
     with Workspace() as db:
         files = db.read(store.folder, scan.files, FILES)
@@ -47,6 +46,7 @@ def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = 
             scan=scan.location,
             settings=settings.model_dump(include=set(FeatureSettings.model_fields)),
             cache_key=key,
+            keeps_resnet=is_kept,
             images=images,
             boxes=box_count,
             shards=max(1, min(max_shards, math.ceil((images + box_count) / settings.shard_size))),
@@ -62,6 +62,22 @@ def plan(store: Store, scan: Scan, settings: FeatureSettings, max_shards: int = 
         if step.boxes:
             _divide_boxes(db, store, step, as_box_work(db, files, boxes, search.missing))
     return store.commit(step)
+
+
+def _choose_features(
+    store: Store, scan: Scan, settings: FeatureSettings
+) -> tuple[FeatureSettings, bool]:
+    """Return the features for this data set, and whether they are its earlier ones.
+
+    A name that began with ResNet-50 alone as the default keeps it, until a preset is named. Other
+    features would embed all its images again, and could not be compared with those that are gone.
+    """
+    if settings.backbone == JOINED and settings.preset is None:
+        alone = settings.model_copy(update={"backbone": RESNET})
+        last = next(store.steps(store.run_of(scan).name, "audit", Fit), None)
+        if last and last.keeps_resnet is not False and last.cache_key == cache_key(alone):
+            return alone, True
+    return settings.for_small_images() if scan.has_small_images else settings, False
 
 
 def _divide_boxes(db: Workspace, store: Store, step: Plan, missing: Relation) -> None:
