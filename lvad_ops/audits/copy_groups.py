@@ -2,27 +2,31 @@
 
 from __future__ import annotations
 
-import io
-from functools import partial
-
 import numpy as np
 import pyarrow as pa
-from more_itertools import chunked
-from PIL import Image
 
+from lvad_ops.audits.checks.duplicates import DuplicateCheck
+from lvad_ops.audits.comparisons import Comparer
 from lvad_ops.audits.features import FeatureCache
-from lvad_ops.methods import copies
-from lvad_ops.methods.local_change import differ_in_one_place
+from lvad_ops.methods import copies, edited_copies
 from lvad_ops.progress import Progress
 from lvad_ops.storage.tables import Relation, Workspace
 
-_PAIRS_AT_ONCE = 16_384
+_EDITED = pa.schema({"first": pa.int64(), "original": pa.int64(), "edits": pa.list_(pa.string())})
 
 
 def group_copies(
-    db: Workspace, files: Relation, images: Relation, features: FeatureCache, max_difference: float
-) -> Relation:
-    """Add the column `copy_group` to `images`, so that a model counts each group once."""
+    db: Workspace,
+    files: Relation,
+    images: Relation,
+    features: FeatureCache,
+    check: DuplicateCheck,
+    known: Relation,
+) -> tuple[Relation, Relation]:
+    """Add the columns `copy_group` and `edits` to `images`, so that a model counts a group once.
+
+    The second table has the comparisons that this took, which the next audit gives as `known`.
+    """
     Progress("Grouping copies")
     by_size = db.table(
         """
@@ -35,37 +39,51 @@ def group_copies(
     )
     batches = db.batches("SELECT side FROM by_size ORDER BY position", by_size=by_size)
     sides = np.concatenate([batch["side"] for batch in batches])
+    comparer = Comparer(db, by_size, features, known)
     with features.gather(db, by_size, "signature") as signatures:
-        first = copies.group_copies(
-            signatures, sides, max_difference, partial(_have_changed, db, by_size, features)
+        first = copies.group_copies(signatures, sides, check.max_difference, comparer.have_changed)
+        is_first = first == np.arange(len(first))
+        layouts = np.concatenate(
+            [
+                edited_copies.layout_keys(batch)[is_first[start : start + len(batch)]]
+                for start, batch in signatures.batches(0, len(first))
+            ]
         )
-    return db.table(
+    distinct = np.flatnonzero(is_first)
+    edited = edited_copies.group_edited_copies(
+        _content_keys(db, by_size, features, distinct),
+        layouts,
+        lambda pairs: comparer.aligned([(distinct[a], distinct[b]) for a, b in pairs]),
+        check.max_mismatch,
+    )
+    rows = (
+        {"first": distinct[copy], "original": distinct[original], "edits": edits}
+        for copy, (original, edits) in edited.items()
+    )
+    grouped = db.table(
         """
-        SELECT images.*, copy_group: coalesce(original.image_id, images.image_id) FROM images
-        LEFT JOIN (FROM by_size JOIN groups USING (position)) copy USING (image_id)
-        LEFT JOIN by_size original ON original.position = copy.first
+        SELECT images.*, copy_group: coalesce(original.image_id, images.image_id), edits FROM images
+        LEFT JOIN (FROM by_size JOIN groups USING (position) LEFT JOIN edited USING (first)) copy
+            USING (image_id)
+        LEFT JOIN by_size original ON original.position = coalesce(copy.original, copy.first)
         """,
         images=images,
         by_size=by_size,
         groups=pa.table({"position": np.arange(len(first)), "first": first}),
+        edited=db.from_rows(_EDITED, rows),
     )
+    return grouped, comparer.made
 
 
-def _have_changed(
-    db: Workspace, by_size: Relation, features: FeatureCache, pairs: list[tuple[int, int]]
-) -> list[bool]:
-    """Compare the cached thumbnails of pairs of images, which are given by their positions."""
-    changed = []
-    for batch in chunked(pairs, _PAIRS_AT_ONCE):
-        wanted = pa.table({"position": np.unique(batch)})
-        rows = list(
-            db.rows("FROM images SEMI JOIN wanted USING (position)", images=by_size, wanted=wanted)
-        )
-        jpegs = zip(rows, features.column("thumbnail", rows), strict=True)
-        images = {row["position"]: (io.BytesIO(jpeg), row["side"]) for row, jpeg in jpegs}
-        for pair in batch:
-            files, sides = zip(*map(images.__getitem__, pair), strict=True)
-            changed.append(
-                differ_in_one_place(Image.open(files[0]), Image.open(files[1]), min(sides))
-            )
-    return changed
+def _content_keys(
+    db: Workspace, by_size: Relation, features: FeatureCache, positions: copies.Numbers
+) -> edited_copies.Keys:
+    wanted = db.table(
+        'SELECT part, "row", position: nth FROM by_size JOIN chosen USING (position)',
+        by_size=by_size,
+        chosen=pa.table({"position": positions, "nth": np.arange(len(positions))}),
+    )
+    keys = np.empty((len(positions), edited_copies.CONTENT_WIDTH), np.int8)
+    for places, vectors in features.stream(db, wanted):
+        keys[places] = edited_copies.content_keys(vectors)
+    return keys

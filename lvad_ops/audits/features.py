@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from lvad_ops.concurrency import READ_THREADS, threaded_map
 from lvad_ops.errors import InputError
@@ -76,20 +77,22 @@ class FeatureCache(PartCache):
         `table` has each image's `part` and `row` in the cache, and its `position` in the result.
         """
         with ScratchArray.temporary() as gathered:
-            for positions, values in self._fetch(db, table, column):
-                if column == "vector":
-                    flat = values.flatten().to_numpy()
-                else:
-                    flat = np.frombuffer(b"".join(values.to_pylist()), np.uint8)
-                gathered.put(positions, flat.reshape(len(values), -1))
+            for positions, rows in self.stream(db, table, column):
+                gathered.put(positions, rows)
             yield gathered
 
-    def _fetch(
-        self, db: Workspace, table: Relation, name: str
-    ) -> Iterator[tuple[list[int], pa.Array]]:
-        def fetch(group: dict[str, Any]) -> tuple[list[int], pa.Array]:
-            column = self._needed(group["part"], name).take(group["rows"])
-            return group["positions"], column.combine_chunks()
+    def stream(
+        self, db: Workspace, table: Relation, column: Literal["vector", "signature"] = "vector"
+    ) -> Iterator[tuple[list[int], NDArray[Any]]]:
+        """As `gather`, but yield the positions and rows of one part after another."""
+
+        def fetch(group: dict[str, Any]) -> tuple[list[int], NDArray[Any]]:
+            values = self._needed(group["part"], column).take(group["rows"]).combine_chunks()
+            if column == "vector":
+                flat = values.flatten().to_numpy()
+            else:
+                flat = np.frombuffer(b"".join(values.to_pylist()), np.uint8)
+            return group["positions"], flat.reshape(len(values), -1)
 
         wanted = db.rows(
             'SELECT part, rows: list("row"), positions: list(position) FROM wanted GROUP BY part',

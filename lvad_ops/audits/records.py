@@ -17,9 +17,23 @@ AUDIT_INDEX = pa.schema(
     [
         *INDEX,
         *((name, pa.float32()) for name in MEASURES),
-        # The id of the largest image that this is a copy of, or else its own.
+        # The id of the image that this is a copy of, or else its own.
         ("copy_group", pa.string()),
+        # How it differs from that image, if by more than being saved again or resized.
+        ("edits", pa.list_(pa.string())),
     ]
+)
+
+# What a test has shown of a pair of images, which a digest of their ids stands for.
+COMPARISONS = pa.schema(
+    {
+        "pair": pa.uint64(),
+        "test": pa.string(),
+        "mismatch": pa.float64(),
+        "has_changed": pa.bool_(),
+        "edits": pa.list_(pa.string()),
+        "direction": pa.int8(),
+    }
 )
 
 # For each image of each class, the positions of the nearest that scored as normal.
@@ -112,10 +126,16 @@ class Fit(Step):
     box_classes: list[ClassModel] = []
     # The settings that shaped the models. The first release did not record them.
     shaping: str | None = None
+    # The revisions of the tests and thumbnails behind `comparisons`, if there is that table.
+    compared_by: str | None = None
 
     @property
     def index(self) -> str:
         return self.file("index.parquet")
+
+    @property
+    def comparisons(self) -> str:
+        return self.file("comparisons.parquet")
 
 
 class Scores(Step):

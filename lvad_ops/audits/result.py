@@ -120,6 +120,11 @@ class AuditResult(Result):
             **self._audit.checks.facts(self._store.folder),
             "layout": summary.layout,
             "too_small": [group.label for group in summary.classes if group.too_small],
+            "label_error_rates": {
+                group.label: group.error_rate
+                for group in (summary.boxes or summary).classes
+                if group.error_rate is not None
+            },
             "accepted": self.accepted,
             "breaches": self.breaches,
         }
@@ -405,6 +410,9 @@ class AuditResult(Result):
             "Drift": wording.drift(summary.drift) if summary.drift else None,
             "Lost": wording.loss(summary.loss),
             "Held back": f"{summary.held_back:,} new images" if summary.held_back else None,
+            "Mislabelled": wording.noisy_classes(summary),
+            "Confused": wording.confused_pairs(summary),
+            "Alike": wording.alike_classes(summary),
             "Note": "\n".join(filter(None, [*summary.notes, wording.too_small(summary)])),
             "Results": self._latest("audit.parquet"),
             "Objects": self._latest("objects.parquet") if summary.boxes else None,

@@ -74,7 +74,7 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
     checks : list or dict, default {}
         Your own checks, as a list of import paths, subclasses of `Check` or their instances. A
         dict gives the settings of each, by its import path or by the name of a built-in check:
-        "labels", "outliers", "quality", "duplicates" or "boxes". The built-in checks always run.
+        "labels", "outliers", "quality", "sizes", "duplicates" or "boxes". These always run.
     ignore : sequence of str, default ()
         Issues that are not raised.
     max_flagged_share : float, optional

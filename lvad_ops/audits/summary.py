@@ -42,6 +42,9 @@ AUDIT_RESULTS = pa.schema(
         ("decision", pa.string()),
         ("source_label", pa.string()),
         ("label_score", pa.float64()),
+        ("label_error_probability", pa.float64()),
+        # How a copy differs from the original of its group.
+        ("edits", pa.list_(pa.string())),
         ("arrived", pa.bool_()),
         ("novelty", pa.float64()),
         ("unfamiliar", pa.bool_()),
@@ -62,12 +65,15 @@ OBJECTS = pa.schema(
         *map(BOXES.field, ["number", "annotation_id", "x", "y", "width", "height"]),
         *map(AUDIT_RESULTS.field, ["label", "split", "status", "reason", "score", "flagged"]),
         *map(AUDIT_RESULTS.field, ["issues", "explanation", "suggested_label", "label_score"]),
+        AUDIT_RESULTS.field("label_error_probability"),
         *map(AUDIT_RESULTS.field, ["new", "decision", "source_label", "content_id", "image_id"]),
     ]
 )
 
 CHANGES = pa.schema(dict.fromkeys(["change", "path", "previous_path", "issue"], "string"))
 CLEAN = pa.schema(dict.fromkeys(["path", "label", "split", "content_id"], "string"))
+
+_MOST_PAIRS = 20
 
 
 class ClassDrift(BaseModel):
@@ -117,6 +123,8 @@ class ClassSummary(BaseModel):
     images: int
     flagged: int
     too_small: bool
+    # The estimated share of its labels that are wrong. None if its labels were not checked.
+    error_rate: float | None = None
 
     @classmethod
     def of_each_class(
@@ -124,11 +132,36 @@ class ClassSummary(BaseModel):
     ) -> list[Self]:
         judged = {fitted.label for fitted in models if not fitted.too_small}
         rows = db.rows(
-            "SELECT label, count(*) AS images, count(*) FILTER (flagged) AS flagged FROM results "
-            "WHERE status = 'ok' GROUP BY label ORDER BY label",
+            """
+            SELECT label, count(*) AS images, count(*) FILTER (flagged) AS flagged,
+                   -- A reviewer's decision settles a label.
+                   error_rate: avg(label_error_probability * (decision IS NULL)::INT).round(4)
+            FROM results WHERE status = 'ok' GROUP BY label ORDER BY label
+            """,
             results=results,
         )
         return [cls(**row, too_small=row["label"] not in judged) for row in rows]
+
+
+class ConfusedPair(BaseModel):
+    """How many of the images that are filed under `label` are flagged as `suggested_label`."""
+
+    label: str
+    suggested_label: str
+    images: int
+
+    @classmethod
+    def most_frequent(cls, db: Workspace, results: Relation) -> list[Self]:
+        rows = db.rows(
+            """
+            SELECT label, suggested_label, images: count(*) FROM results
+            WHERE status = 'ok' AND label IS NOT NULL AND suggested_label IS NOT NULL
+            GROUP BY ALL HAVING images > 1 ORDER BY images DESC, label, suggested_label LIMIT $most
+            """,
+            results=results,
+            most=_MOST_PAIRS,
+        )
+        return [cls(**row) for row in rows]
 
 
 class BoxSummary(BaseModel):
@@ -146,6 +179,7 @@ class BoxSummary(BaseModel):
     removed: int
     # Here, `images` counts a class's boxes.
     classes: list[ClassSummary]
+    confused_pairs: list[ConfusedPair] = []
 
 
 class Changes(BaseModel):
@@ -194,6 +228,9 @@ class Summary(ScoredCounts):
     has_pixels: bool = True
     bit_depth: int | None
     classes: list[ClassSummary] = []
+    confused_pairs: list[ConfusedPair] = []
+    # Groups of classes, of images or of boxes, that the features cannot tell apart.
+    alike_classes: list[list[str]] = []
     # By reviewers. They are among the skipped.
     removed: int = 0
     clean: int = 0
@@ -267,6 +304,7 @@ class Checks(Step):
         """What XCom, asset events and `--json` tell of an audit."""
         counts = {*Counts.model_fields, "embedded", "removed", "clean", "changes", "drift"}
         counts |= {"held_back", "drifted", "loss", "unchecked", "splits", "notes"}
+        counts |= {"confused_pairs", "alike_classes"}
         boxes = self.summary.boxes
         return {
             "results": store.locate(self.results),

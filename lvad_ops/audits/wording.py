@@ -13,6 +13,8 @@ from lvad_ops.scans.wording import describe_layout
 PAST = {"keep": "kept", "remove": "removed", "relabel": "relabelled", "accept": "accepted"}
 
 _MOST_NAMED = 10
+# A class with a lower estimate is not named, as clean data gets that much.
+_NOISY = 0.05
 
 
 def layout(summary: Summary) -> str:
@@ -31,6 +33,29 @@ def classes(summary: Summary) -> str | None:
         return None
     largest_first = sorted(groups, key=lambda group: -group.images)
     return listed([f"{class_name(group.label)} ({group.images:,})" for group in largest_first], 6)
+
+
+def noisy_classes(summary: Summary) -> str | None:
+    """The classes with the highest estimated shares of wrong labels."""
+    rates = {group.label: group.error_rate or 0 for group in (summary.boxes or summary).classes}
+    noisy = sorted((label for label in rates if rates[label] >= _NOISY), key=lambda c: -rates[c])
+    return listed([f"{label} (about {rates[label]:.0%} wrong)" for label in noisy], 4) or None
+
+
+def confused_pairs(summary: Summary) -> str | None:
+    pairs = (summary.boxes or summary).confused_pairs[:3]
+    return ", ".join(f"{p.images:,} {p.suggested_label} filed as {p.label}" for p in pairs) or None
+
+
+def alike_classes(summary: Summary) -> str | None:
+    if not summary.alike_classes:
+        return None
+    first, *others = map(listed, summary.alike_classes[:_MOST_NAMED])
+    also = "".join(f", nor can {names}" for names in others)
+    return (
+        f"The classes {first} cannot be told apart{also}. They may hold "
+        "the same thing, or differ only in fine detail. No label is flagged between them."
+    )
 
 
 def splits(summary: Summary) -> str | None:

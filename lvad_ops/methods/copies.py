@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import compress
 from typing import Any, Protocol
 
@@ -55,8 +55,9 @@ _MEDIAN_SAMPLE = 256
 Numbers = NDArray[np.int64]
 Differences = NDArray[np.float32]
 Mask = NDArray[np.bool_]
-# For each pair of images, whether a closer look shows that something in the scene has changed.
-CloserLook = Callable[[list[tuple[int, int]]], list[bool]]
+# For each pair of images, whether a closer look shows that something has changed. The second
+# argument says whether their scene recurs in other photos.
+CloserLook = Callable[[list[tuple[int, int]], bool], Iterable[bool]]
 
 
 class Signatures(Protocol):
@@ -84,8 +85,8 @@ def group_copies(
     Every member is a copy of that first one, or in a burst of its median frame, so a chain of small
     changes makes no group. Put the best originals first.
 
-    Before a fixed camera, what matters may be too small to show in a signature, as one chess piece
-    is. So where a scene recurs, `has_changed` is asked about each pair.
+    What matters may be too small to show in a signature, as one chess piece or the words on a form
+    are. So `has_changed` is asked about each pair.
     """
     # An image's limit falls as its side grows, until it reaches `share_of_detail`.
     short_sides = np.minimum(short_sides, TINY_SIDE / math.sqrt(share_of_detail))
@@ -97,9 +98,14 @@ def group_copies(
             first[burst] = burst.min()
         remaining = distinct[first[distinct] == distinct]
         alike, _, recurring = _compare(signatures, short_sides, remaining)
-    if has_changed and recurring:
-        pairs = sorted({(min(a, b), max(a, b)) for a in recurring for b in alike[a].tolist()})
-        changed = set(compress(pairs, has_changed(pairs)))
+    if has_changed:
+        every, in_scenes = (
+            {(min(a, b), max(a, b)) for a in some for b in alike[a].tolist()}
+            for some in (alike, recurring)
+        )
+        changed: set[tuple[int, int]] = set()
+        for pairs, recurs in ((sorted(in_scenes), True), (sorted(every - in_scenes), False)):
+            changed.update(compress(pairs, has_changed(pairs, recurs)))
         alike = {
             a: others[[(min(a, b), max(a, b)) not in changed for b in others.tolist()]]
             for a, others in alike.items()

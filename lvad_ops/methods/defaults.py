@@ -16,10 +16,16 @@ MIN_TO_JUDGE: Final = 8
 
 # A copy differs from its original by up to this share of the picture's detail.
 COPY_SHARE_OF_DETAIL: Final = 0.06
-# A mislabelled image lies at least this share of the way from the midpoint to the other class.
-LABEL_CROSSING: Final = 0.2
-# Classes that look alike overlap. A margin must also stand out among those of its own class.
-LABEL_DEVIATIONS: Final = 2.5
+# An edited copy's detail correlates with its original's to within this of 1.
+COPY_MISMATCH: Final = 0.15
+# No setting goes above this.
+MOST_COPY_MISMATCH: Final = 0.3
+Edit = Literal[
+    "mirror", "rotation", "crop", "stretch", "border", "brightness", "grey", "colour", "stamp"
+]
+# A label is flagged if it is more likely wrong than this. No setting goes under the second value.
+LABEL_PROBABILITY: Final = 0.5
+LEAST_LABEL_PROBABILITY: Final = 0.1
 # An image that lies this far out in the other class too is an outlier in both.
 LABEL_DEVIATIONS_THERE: Final = 4.0
 

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from PIL import Image
 
 from lvad_ops.methods.robust import median_and_spread
@@ -19,6 +19,8 @@ DEVIATIONS = 8
 _COARSE_STEP = 4
 # Rounding to whole levels bends any smooth slope by this much.
 _ROUNDING = 2
+# A backdrop is plain if this share of its edges lies within so many levels of their median.
+_PLAIN_SHARE, _PLAIN_WITHIN = 0.97, 8
 
 
 @dataclass(frozen=True)
@@ -52,16 +54,11 @@ def measure(image: Image.Image) -> dict[str, float]:
     """An image's quality measures. None is negative, and each falls as its fault grows."""
     grey = image.convert("L")
     grey.thumbnail((SIDE, SIDE), Image.Resampling.BILINEAR)
-    levels = np.cumsum(grey.histogram())
-    shadows, highlights = np.searchsorted(levels, levels[-1] * np.array([0.01, 0.99]))
     pixels = np.asarray(grey, np.float32)
-    mean = float(pixels.mean())
     return {
         # This is the range of block means, so that the noise of a covered lens does not count.
         "contrast": float(np.ptp(np.asarray(grey.reduce(-(-max(grey.size) // 16))))),
-        # The extremes tell a night scene or a part on white from a wrong exposure.
-        "light": float(mean * highlights) ** 0.5,
-        "shade": float((255 - mean) * (255 - shadows)) ** 0.5,
+        **_exposure(grey.histogram()),
         # The worse direction counts, as motion blurs only one.
         "sharpness": min(_sharpness(pixels), _sharpness(pixels.T)),
     }
@@ -79,3 +76,30 @@ def _sharpness(pixels: NDArray[np.float32]) -> float:
     coarse = bend(_COARSE_STEP, 0)
     # Along stripes there is no edge to be blurred.
     return bend(1, _ROUNDING) / coarse if coarse > _ROUNDING / 2 else 1.0
+
+
+def subject_exposure(image: Image.Image) -> tuple[dict[str, float], bool]:
+    """`light` and `shade` without the image's plain backdrop, and whether it has one.
+
+    A backdrop fills two opposite edges, which the blown sky of an overexposed photo does not.
+    """
+    grey = np.asarray(image.convert("L"), np.int16)
+    for edges in (grey[[0, -1]], grey[:, [0, -1]]):
+        level = np.median(edges)
+        subject = np.abs(grey - level) > _PLAIN_WITHIN
+        # The rim of a subject is partly backdrop, and would outweigh a small one.
+        subject[1:-1, 1:-1] &= subject[2:, 2:] & subject[:-2, :-2]
+        if (np.abs(edges - level) <= _PLAIN_WITHIN).mean() >= _PLAIN_SHARE and subject.any():
+            return _exposure(np.bincount(grey[subject], minlength=256)), True
+    return _exposure(np.bincount(grey.ravel(), minlength=256)), False
+
+
+def _exposure(histogram: ArrayLike) -> dict[str, float]:
+    """The extremes count beside the mean, as they tell a night scene from a wrong exposure."""
+    levels = np.cumsum(histogram)
+    shadows, highlights = np.searchsorted(levels, levels[-1] * np.array([0.01, 0.99]))
+    mean = float(np.arange(256) @ np.asarray(histogram) / levels[-1])
+    return {
+        "light": float(mean * highlights) ** 0.5,
+        "shade": float((255 - mean) * (255 - shadows)) ** 0.5,
+    }

@@ -25,7 +25,7 @@ _IN_A_STEP = re.compile(rf"([a-z]+/{ATTEMPT})/.*")
 # them.
 _WORKING_FILES = re.compile(
     r"held|scan/.*/(sample|inventory|annotations)\.parquet|plan/.*\.parquet"
-    r"|fit/.*/index\.parquet|score/.*/(neighbours|box-.*)\.parquet"
+    r"|fit/.*/(index|comparisons)\.parquet|score/.*/(neighbours|box-.*)\.parquet"
     r"|check/.*/(clean|findings)\.csv|report/.*/gallery/.*\.parquet"
 )
 

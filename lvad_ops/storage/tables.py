@@ -27,6 +27,7 @@ _INTERRUPTED = re.compile(r"^Query interrupted$|\bKeyboardInterrupt\b")
 _SQL_MEMORY = "1GB"
 # Each thread needs buffers of its own within that memory limit.
 _MOST_SQL_THREADS = 4
+_OPAQUE = (pa.binary(), pa.list_(pa.float32()))
 
 
 def read_batches(
@@ -66,7 +67,11 @@ def create_table(
 
 
 def _write_parquet(file: IO[bytes], schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
-    with pq.ParquetWriter(file, schema, compression="zstd", write_page_checksum=True) as writer:
+    # Bytes and lists of floats do not repeat, and seeking a dictionary for them is slow.
+    repeating = [field.name for field in schema if field.type not in _OPAQUE]
+    with pq.ParquetWriter(
+        file, schema, compression="zstd", use_dictionary=repeating, write_page_checksum=True
+    ) as writer:
         for batch in batches:
             writer.write_batch(batch.select(schema.names).cast(schema))
 

@@ -65,6 +65,7 @@ def check_boxes(
         found=db.table(
             "FROM found ANTI JOIN boxes USING (path)", found=on_images.found, boxes=boxes
         ),
+        alike_classes=on_images.alike_classes + output.alike_classes,
         unchecked={
             issue: why for issue, why in on_images.unchecked.items() if issue not in checked
         },

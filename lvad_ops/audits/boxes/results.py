@@ -10,7 +10,14 @@ from lvad_ops.audits.records import Fit
 from lvad_ops.audits.review.apply_decisions import Undecided, apply_decisions, history_since
 from lvad_ops.audits.review.decisions import Decision
 from lvad_ops.audits.stored import StoredAudit
-from lvad_ops.audits.summary import AUDIT_RESULTS, FOUND, OBJECTS, BoxSummary, ClassSummary
+from lvad_ops.audits.summary import (
+    AUDIT_RESULTS,
+    FOUND,
+    OBJECTS,
+    BoxSummary,
+    ClassSummary,
+    ConfusedPair,
+)
 from lvad_ops.gates.limits import count_results
 from lvad_ops.scans.boxes import TOO_SMALL
 from lvad_ops.storage.tables import Relation, Workspace
@@ -41,7 +48,7 @@ def undecided_boxes(
     judged = db.table(
         """
         SELECT path, b.content_id, b.split, b.label, b.source_label, b.image_id, s.status, s.reason,
-               score, label_score, drifted: false
+               score, label_score, label_error_probability, drifted: false
         FROM boxes b JOIN scored s USING (path) UNION ALL BY NAME FROM all_columns
         """,
         boxes=boxes,
@@ -61,7 +68,8 @@ def load_undecided_boxes(db: Workspace, stored: StoredAudit) -> Undecided | None
         db,
         boxes=read_boxes(db, stored.store, stored.scan),
         scored=db.table(
-            "SELECT path: box, status, reason, score, label_score FROM objects",
+            "SELECT path: box, status, reason, score, label_score, label_error_probability "
+            "FROM objects",
             objects=db.read(folder, checks.objects, OBJECTS),
         ),
         found=found,
@@ -80,7 +88,8 @@ def decide_boxes(
         """
         SELECT path: image_path, box: r.path, number, annotation_id, x, y, b.width, b.height,
                r.label, r.source_label, r.split, r.score, r.label_score, r.decision, r.content_id,
-               r.image_id, status: if(i.status = 'ok', r.status, 'skipped'),
+               r.image_id, r.label_error_probability,
+               status: if(i.status = 'ok', r.status, 'skipped'),
                reason: if(i.status = 'ok', r.reason, 'its image was ' || i.reason),
                flagged: r.flagged AND i.status = 'ok', new: r.new AND i.status = 'ok',
                issues: if(i.status = 'ok', r.issues, []),
@@ -119,5 +128,6 @@ def summarise_boxes(db: Workspace, objects: Relation, issues: list[str], fit: Fi
         flagged=counts.flagged,
         issues=counts.issues,
         classes=ClassSummary.of_each_class(db, objects, fit.box_classes),
+        confused_pairs=ConfusedPair.most_frequent(db, objects),
         **others,
     )

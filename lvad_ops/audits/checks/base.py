@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, ClassVar
 
+from lvad_ops.methods.defaults import MIN_TO_JUDGE
 from lvad_ops.settings import Settings
 
 if TYPE_CHECKING:
@@ -44,6 +45,13 @@ class Finding:
     reason: str
     strength: float = 1.0
     suggested_label: str | None = None
+
+
+@dataclass(frozen=True)
+class AlikeClasses:
+    """A finding about classes, and not about files: their images cannot be told apart."""
+
+    labels: list[str]
 
 
 class Check(Settings, ABC):
@@ -89,11 +97,11 @@ class Check(Settings, ABC):
     judges_boxes: ClassVar[bool] = False
 
     @abstractmethod
-    def find(self, audit: AuditView) -> Iterable[Finding | pa.RecordBatch]:
+    def find(self, audit: AuditView) -> Iterable[Finding | AlikeClasses | pa.RecordBatch]:
         """Yield a `Finding` for each issue of each file. Every check defines this.
 
         Of several findings on one file with one issue, the strongest counts. A built-in check may
-        also yield Arrow batches of `path` and a column of the results.
+        also yield Arrow batches of `path` and a column of the results, and `AlikeClasses`.
 
         Parameters
         ----------
@@ -116,3 +124,10 @@ class Check(Settings, ABC):
             The reason for each issue, worded to follow "because".
         """
         return {}
+
+
+def too_few_to_compare(audit: AuditView, issues: Iterable[str]) -> dict[str, str]:
+    """What `Check.unchecked` returns for issues that need other images as a standard."""
+    if sum(span.distinct for span in audit.classes) >= MIN_TO_JUDGE:
+        return {}
+    return dict.fromkeys(issues, f"the data has fewer than {MIN_TO_JUDGE} distinct images")

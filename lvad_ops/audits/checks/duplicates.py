@@ -13,7 +13,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from lvad_ops.audits.checks.base import Check
-from lvad_ops.methods.defaults import COPY_SHARE_OF_DETAIL
+from lvad_ops.methods.defaults import COPY_MISMATCH, COPY_SHARE_OF_DETAIL, MOST_COPY_MISMATCH, Edit
 
 if TYPE_CHECKING:
     from lvad_ops.audits.checks.view import AuditView
@@ -21,6 +21,19 @@ if TYPE_CHECKING:
 
 COPY_ISSUES = ("leak", "duplicate", "near_duplicate")
 
+_EDIT_NAMES: dict[Edit, str] = {
+    "mirror": "a mirror flip",
+    "rotation": "a rotation",
+    "crop": "a crop or shift",
+    "stretch": "a stretch",
+    "border": "a border",
+    "brightness": "a change of brightness",
+    "grey": "a conversion to grey",
+    "colour": "a change of colour",
+    "stamp": "a stamp or small mark",
+}
+# A copy with one of these has lost something, so its original is kept, even if that is smaller.
+_LOSSES = ["crop", "border", "grey", "stamp"]
 
 # Keeping the test image, and taking its copy from training, leaves past test results comparable.
 _SPLIT_RANK = """
@@ -40,13 +53,16 @@ class DuplicateCheck(Check):
     needs_pixels = False
 
     max_difference: float = Field(COPY_SHARE_OF_DETAIL, gt=0, le=1)
-    """How much a near duplicate may differ from its original, as a share of its detail."""
+    """How much a re-saved copy may differ from its original, as a share of its detail."""
+    max_mismatch: float = Field(COPY_MISMATCH, ge=0, le=MOST_COPY_MISMATCH)
+    """How far under 1 an edited copy's correlation with its original may be. 0 seeks none."""
 
     def find(self, audit: AuditView) -> Iterator[pa.RecordBatch]:
-        return audit.batches(
+        yield from audit.batches(
             "SELECT path, duplicate_group: copy_group[:16] FROM images "
             "QUALIFY count(*) OVER (PARTITION BY copy_group) > 1"
         )
+        yield from audit.batches("SELECT path, edits FROM images WHERE len(edits) > 0")
 
     def unchecked(self, audit: AuditView) -> dict[str, str]:
         reasons = {} if audit.has_pixels else {"near_duplicate": "embeddings have no pixels"}
@@ -69,6 +85,13 @@ def flag_copies(db: Workspace, files: Relation, findings: Relation) -> Relation:
             SELECT m.*, duplicate_of: k.path, kept_split: k.split, kept_label: k.label,
                    keeper_is_decided: k.cleared OR k.new_label IS NOT NULL,
                    exact: m.path <> f.path, same_bytes: f.path,
+                   -- Edits are known from each file to the group's original.
+                   differences: [
+                       edit.name FOR edit IN $names::STRUCT(key VARCHAR, name VARCHAR)[]
+                       IF list_contains(coalesce(m.edits, []) || coalesce(k.edits, []), edit.key)
+                   ],
+                   both_are_edited: m.edits IS NOT NULL AND k.edits IS NOT NULL,
+                   same_edits: m.edits IS NOT DISTINCT FROM k.edits,
                    resized: (m.width, m.height) <> (k.width, k.height),
                    may_be_copy: if(exact, m.kept AND (f.may_repeat OR f.may_leak), m.may_repeat),
                    may_be_leak: m.may_leak OR (m.kept AND f.may_leak)
@@ -80,6 +103,15 @@ def flag_copies(db: Workspace, files: Relation, findings: Relation) -> Relation:
         SELECT path, issue: if(exact, 'duplicate', 'near_duplicate'), duplicate_of,
                strength: 1.0::DOUBLE,
                reason: CASE WHEN exact THEN format('Has the same bytes as {}.', same_bytes)
+                            WHEN NOT same_edits THEN format(
+                                'Shows the same picture as {}. They {}differ by {}.', duplicate_of,
+                                if(both_are_edited, 'may ', ''),
+                                concat_ws(' and ',
+                                          nullif(array_to_string(differences[:-2], ', '), ''),
+                                          differences[-1])
+                            )
+                            WHEN edits IS NOT NULL
+                                THEN format('Shows the same picture as {}.', duplicate_of)
                             WHEN resized THEN format('Is {} at another size.', duplicate_of)
                             ELSE format('Is nearly identical to {}.', duplicate_of) END
         FROM spare WHERE NOT may_be_copy
@@ -98,6 +130,7 @@ def flag_copies(db: Workspace, files: Relation, findings: Relation) -> Relation:
         GROUP BY duplicate_of
         """,
         members=members,
+        names=[{"key": key, "name": name} for key, name in _EDIT_NAMES.items()],
         findings=findings,
     )
 
@@ -110,6 +143,7 @@ def _rank_members(db: Workspace, files: Relation, findings: Relation) -> Relatio
             SELECT *, place: row_number() OVER (
                 PARTITION BY duplicate_group
                 ORDER BY {_SPLIT_RANK}, path IN (SELECT path FROM findings), new_label IS NOT NULL,
+                         list_has_any(edits, $losses) IS true,
                          width::BIGINT * height DESC, length(path), path
             )
             FROM files WHERE status = 'ok' AND duplicate_group IS NOT NULL
@@ -122,5 +156,6 @@ def _rank_members(db: Workspace, files: Relation, findings: Relation) -> Relatio
         FROM ranked
         """,
         files=files,
+        losses=_LOSSES,
         findings=findings,
     )

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
 from pydantic import Field
 
-from lvad_ops.audits.checks.base import Check, Finding
+from lvad_ops.audits.checks.base import AlikeClasses, Check, Finding
 from lvad_ops.methods import defaults
 from lvad_ops.methods.defaults import MIN_TO_JUDGE
 from lvad_ops.progress import Progress
@@ -17,37 +18,59 @@ from lvad_ops.progress import Progress
 if TYPE_CHECKING:
     from lvad_ops.audits.checks.view import AuditView
     from lvad_ops.audits.class_index import ClassSpan
+    from lvad_ops.methods.labels import LabelModel
+    from lvad_ops.storage.scratch import ScratchArray
 
 # The model is fitted on about this many images, shared equally between the classes.
-SAMPLE = 40_000
+SAMPLE = 24_000
+# Smaller classes can seem alike by chance. They spare each other's labels, but are not reported.
+MIN_TO_CALL_ALIKE = 20
 
-_MARGINS = pa.schema({"position": "int64", "label_score": "float64", "suggested_label": "string"})
+_VERDICTS = pa.schema(
+    {
+        "position": "int64",
+        "label_score": "float64",
+        "label_error_probability": "float64",
+        "suggested_label": "string",
+    }
+)
 
 
 class LabelCheck(Check):
-    """Flags the images that fit another class clearly better than their own."""
+    """Flags the images that are more likely of another class, given how often their label errs."""
 
     issues = {"label": "Wrong labels"}
     needs_pixels = False
     is_relative = True
     judges_boxes = True
 
-    min_crossing: float = Field(defaults.LABEL_CROSSING, ge=0)
-    """How far past the midpoint an image must lie, where the other class's centre is at 1."""
-    min_deviations: float = Field(defaults.LABEL_DEVIATIONS, ge=0)
-    """How far its `label_score` must lie above its class's median, in robust deviations."""
+    min_probability: float = Field(
+        defaults.LABEL_PROBABILITY, ge=defaults.LEAST_LABEL_PROBABILITY, lt=1
+    )
+    """A label is flagged if it is more likely than this to be wrong."""
     max_deviations_there: float = Field(defaults.LABEL_DEVIATIONS_THERE, gt=0)
     """An image that lies further out than this in the other class is an outlier in both."""
 
-    def find(self, audit: AuditView) -> Iterator[Finding | pa.RecordBatch]:
+    def find(self, audit: AuditView) -> Iterator[Finding | AlikeClasses | pa.RecordBatch]:
         if self.unchecked(audit):
             return
-        margins = pa.Table.from_batches(self._margins(audit, _large_classes(audit)), _MARGINS)
-        scored = "FROM images JOIN margins USING (position)"
-        yield from audit.batches(f"SELECT path, label_score {scored}", margins=margins)
-        for image in audit.query(f"{scored} WHERE suggested_label IS NOT NULL", margins=margins):
+        from lvad_ops.methods.labels import LabelModel
+
+        classes = _large_classes(audit)
+        progress = Progress("Checking labels", sum(span.count for span in classes))
+        most = max(MIN_TO_JUDGE, SAMPLE // len(classes))
+        with audit.vectors() as vectors:
+            samples = (vectors.read(span.start, min(span.distinct, most)) for span in classes)
+            model = LabelModel(samples, self.max_deviations_there)
+            batches = progress.counting(self._verdicts(model, vectors, classes), len)
+            verdicts = pa.Table.from_batches(batches, _VERDICTS)
+        yield from _alike_classes(classes, model.kinds)
+        judged = "FROM images JOIN verdicts USING (position)"
+        for column in ("label_score", "label_error_probability"):
+            yield from audit.batches(f"SELECT path, {column} {judged}", verdicts=verdicts)
+        for image in audit.query(f"{judged} WHERE suggested_label IS NOT NULL", verdicts=verdicts):
             label = image["suggested_label"]
-            reason = f"Fits the class {label} better than its own."
+            reason = f"Is more likely of the class {label} than of its own."
             yield Finding(image["path"], "label", reason, image["label_score"], label)
 
     def unchecked(self, audit: AuditView) -> dict[str, str]:
@@ -55,25 +78,29 @@ class LabelCheck(Check):
             return {}
         return {"label": f"no two classes have {MIN_TO_JUDGE} distinct images each"}
 
-    def _margins(self, audit: AuditView, classes: list[ClassSpan]) -> Iterator[pa.RecordBatch]:
-        from lvad_ops.methods.labels import LabelModel
-
-        progress = Progress("Checking labels", sum(span.count for span in classes))
+    def _verdicts(
+        self, model: LabelModel, vectors: ScratchArray, classes: list[ClassSpan]
+    ) -> Iterator[pa.RecordBatch]:
         labels = np.array([span.label for span in classes], dtype=object)
-        sample = [min(span.distinct, max(MIN_TO_JUDGE, SAMPLE // len(classes))) for span in classes]
-        with audit.vectors() as vectors:
-            model = LabelModel(
-                (vectors.read(span.start, n) for span, n in zip(classes, sample, strict=True)),
-                **self.model_dump(),
-            )
-            for own, span in enumerate(classes):
-                for start, batch in vectors.batches(span.start, span.count):
-                    verdicts = model.judge(batch, own, max(0, span.start + sample[own] - start))
-                    suggested = np.where(verdicts.wrong, labels[verdicts.other], np.array(None))
-                    scores = verdicts.margin.astype(np.float64).round(5)
-                    positions = start + np.arange(len(batch))
-                    yield pa.record_batch([positions, scores, suggested], _MARGINS)
-                    progress.advance(len(batch))
+        for own, span in enumerate(classes):
+            for start, batch in vectors.batches(span.start, span.count):
+                found = model.judge(batch, own, start - span.start)
+                is_wrong = found.probability > self.min_probability
+                columns = [
+                    start + np.arange(len(batch)),
+                    found.margin.astype(np.float64).round(5),
+                    found.probability.astype(np.float64).round(3),
+                    np.where(is_wrong, labels[found.other], np.array(None)),
+                ]
+                yield pa.record_batch(columns, _VERDICTS)
+
+
+def _alike_classes(classes: list[ClassSpan], kinds: Iterable[int]) -> Iterator[AlikeClasses]:
+    by_kind = defaultdict(list)
+    for span, kind in zip(classes, kinds, strict=True):
+        if span.distinct >= MIN_TO_CALL_ALIKE:
+            by_kind[kind].append(str(span.label))
+    return (AlikeClasses(labels) for labels in by_kind.values() if len(labels) > 1)
 
 
 def _large_classes(audit: AuditView) -> list[ClassSpan]:

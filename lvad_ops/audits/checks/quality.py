@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import cache, partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 import numpy as np
+from more_itertools import chunked
 from pydantic import Field
 
-from lvad_ops.audits.checks.base import Check, Finding
+from lvad_ops.audits.checks.base import Check, Finding, too_few_to_compare
 from lvad_ops.methods.defaults import MEASURES, MIN_TO_JUDGE
-from lvad_ops.methods.quality import FAULTS, Fault
+from lvad_ops.methods.quality import FAULTS, Fault, subject_exposure
 from lvad_ops.settings import Share
 
 if TYPE_CHECKING:
     from lvad_ops.audits.checks.view import AuditView
 
-_SAMPLE = 2000
+_SAMPLE, _SUBJECT_SAMPLE = 2000, 50
+_THUMBNAILS_AT_ONCE = 4096
+# A plain backdrop sways these, so the subject alone must have them too.
+_EXPOSURE_ISSUES = ("dark", "bright")
 _REASONS = {
     "blank": "Blank: has far less contrast than the other images of {}.",
     "dark": "Underexposed: much darker than the other images of {}.",
@@ -48,20 +54,39 @@ class QualityCheck(Check):
     def find(self, audit: AuditView) -> Iterator[Finding]:
         of_classes = self._standards(audit, "label", self.min_class_size)
         of_set = self._standards(audit, "NULL", MIN_TO_JUDGE).get(None, {})
-        for image in audit.query(f"SELECT path, label, {', '.join(MEASURES)} FROM images"):
-            label = image["label"]
-            for issue, (limit, median) in of_classes.get(label, of_set).items():
-                if (value := image[FAULTS[issue].measure]) < limit:
-                    peers = "its class" if label and label in of_classes else "the data set"
-                    reason = _REASONS[issue].format(peers)
-                    yield Finding(image["path"], issue, reason, 1 - value / median)
-                    # Only the first issue is raised, as a blank picture is also blurry.
-                    break
+        images = audit.query(f'SELECT path, label, part, "row", {", ".join(MEASURES)} FROM images')
+        suspects = (
+            (image, faults)
+            for image in images
+            if (faults := _faults(image, of_classes.get(image["label"], of_set)))
+        )
+        subjects = cache(partial(self._standards_of_subjects, audit))
+        for batch in chunked(suspects, _THUMBNAILS_AT_ONCE):
+            thumbnails = audit.thumbnails([image for image, _ in batch])
+            for (image, faults), thumbnail in zip(batch, thumbnails, strict=True):
+                label = image["label"] if image["label"] in of_classes else None
+                exposure, has_backdrop = subject_exposure(thumbnail)
+                if has_backdrop and faults.keys() & set(_EXPOSURE_ISSUES):
+                    for issue in {*_EXPOSURE_ISSUES} - _faults(exposure, subjects(label)).keys():
+                        faults.pop(issue, None)
+                # Only the first issue is raised, as a blank picture is also blurry.
+                for issue, strength in islice(faults.items(), 1):
+                    reason = _REASONS[issue].format("its class" if label else "the data set")
+                    yield Finding(image["path"], issue, reason, strength)
 
     def unchecked(self, audit: AuditView) -> dict[str, str]:
-        if sum(span.distinct for span in audit.classes) >= MIN_TO_JUDGE:
-            return {}
-        return dict.fromkeys(self.issues, f"the data has fewer than {MIN_TO_JUDGE} distinct images")
+        return too_few_to_compare(audit, self.issues)
+
+    def _standards_of_subjects(self, audit: AuditView, label: str | None) -> Standards:
+        """The standards of exposure once backdrops are left out, in a class or the data set."""
+        peers = audit.query(
+            'SELECT part, "row" FROM images WHERE NOT is_copy '
+            f"AND ($label IS NULL OR label = $label) ORDER BY image_id LIMIT {_SUBJECT_SAMPLE}",
+            label=label,
+        )
+        found = [subject_exposure(thumbnail)[0] for thumbnail in audit.thumbnails(list(peers))]
+        measures = {name: [each[name] for each in found] for name in found[0]}
+        return {issue: self._standard(issue, measures) for issue in _EXPOSURE_ISSUES}
 
     def _standards(
         self, audit: AuditView, grouping: str, least: int
@@ -79,15 +104,22 @@ class QualityCheck(Check):
             """,
             least=least,
         )
-        faults = {issue: self._fault(issue) for issue in self.issues}
         return {
-            group["name"]: {
-                issue: (fault.limit(values := np.array(group[fault.measure])), np.median(values))
-                for issue, fault in faults.items()
-            }
+            group["name"]: {issue: self._standard(issue, group) for issue in self.issues}
             for group in groups
         }
 
-    def _fault(self, issue: str) -> Fault:
+    def _standard(self, issue: str, measures: Mapping[str, list[float]]) -> tuple[float, float]:
         share = getattr(self, issue)
-        return FAULTS[issue] if share is None else Fault(FAULTS[issue].measure, share, share)
+        fault = FAULTS[issue] if share is None else Fault(FAULTS[issue].measure, share, share)
+        values = np.array(measures[fault.measure])
+        return fault.limit(values), float(np.median(values))
+
+
+def _faults(measures: Mapping[str, float], standards: Standards) -> dict[str, float]:
+    """The issues whose measures are under their limits, each with its strength."""
+    return {
+        issue: 1 - value / median
+        for issue, (limit, median) in standards.items()
+        if (value := measures[FAULTS[issue].measure]) < limit
+    }

@@ -19,6 +19,7 @@ BUILT_IN = {
     "labels": "lvad_ops.audits.checks.labels.LabelCheck",
     "outliers": "lvad_ops.audits.checks.outliers.OutlierCheck",
     "quality": "lvad_ops.audits.checks.quality.QualityCheck",
+    "sizes": "lvad_ops.audits.checks.sizes.SizeCheck",
     "duplicates": "lvad_ops.audits.checks.duplicates.DuplicateCheck",
     "boxes": "lvad_ops.audits.checks.boxes.BoxCheck",
 }

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import pyarrow as pa
 
-from lvad_ops.audits.checks.base import Check, Finding
+from lvad_ops.audits.checks.base import AlikeClasses, Check, Finding
 from lvad_ops.audits.checks.view import AuditView, NoPixels
 from lvad_ops.audits.summary import AUDIT_RESULTS, FOUND
 from lvad_ops.errors import InputError, LvadOpsError
@@ -18,7 +18,7 @@ from lvad_ops.progress import Progress
 from lvad_ops.storage.tables import Relation, Row, Workspace
 
 # The columns of the results that checks fill.
-_COLUMNS = ("label_score", "duplicate_group")
+_COLUMNS = ("label_score", "label_error_probability", "duplicate_group", "edits")
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,13 @@ class CheckOutput:
     columns: Relation
     # Why each issue that could not be looked for could not.
     unchecked: dict[str, str]
+    alike_classes: list[list[str]]
 
 
 def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> CheckOutput:
     Progress("Checking images" if audit.item == "image" else "Checking boxes")
     unchecked: dict[str, str] = {}
+    alike_classes = []
     columns: dict[str, list[pa.RecordBatch]] = defaultdict(list)
 
     def findings(name: str, check: Check) -> Iterator[Row]:
@@ -46,6 +48,8 @@ def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> 
         for item in items:
             if isinstance(item, pa.RecordBatch) and item.schema.names[-1] in _COLUMNS:
                 columns[item.schema.names[-1]].append(item)
+            elif isinstance(item, AlikeClasses):
+                alike_classes.append(item.labels)
             elif isinstance(item, Finding) and item.issue in check.issues:
                 yield _as_row(item, name)
             else:
@@ -82,7 +86,7 @@ def run_checks(db: Workspace, audit: AuditView, checks: Mapping[str, Check]) -> 
         for name in _COLUMNS
     }
     joined = db.table("FROM " + " NATURAL FULL JOIN ".join(tables), **tables)
-    return CheckOutput(found, joined, unchecked)
+    return CheckOutput(found, joined, unchecked, alike_classes)
 
 
 def _as_row(finding: Finding, name: str) -> Row:

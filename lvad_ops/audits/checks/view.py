@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, fields
@@ -130,6 +131,7 @@ class AuditView:
             f"""
             SELECT s.path, s.label, s.split, s.width, s.height, score, s.content_id, raw_path,
                    bit_depth, position, is_copy, copy_group, s.image_id, is_outlier: flagged,
+                   i.part, i."row", edits,
                    {", ".join(MEASURES)}
             FROM scored s JOIN files USING (path) JOIN images i ON i.image_id = s.image_id
             JOIN numbered n ON n.image_id = s.image_id AND n.label IS NOT DISTINCT FROM s.label
@@ -219,6 +221,10 @@ class AuditView:
     def vectors(self) -> AbstractContextManager[ScratchArray]:
         """The embeddings by `position`, for a check that reads the spans of `classes` itself."""
         return self._features.gather(self._db, self._index.table)
+
+    def thumbnails(self, rows: list[Row]) -> Iterator[Image.Image]:
+        """The cached thumbnails for rows of `query`, which must have `part` and `row`."""
+        return (Image.open(io.BytesIO(jpeg)) for jpeg in self._features.column("thumbnail", rows))
 
     def _listed(self, order: str) -> Iterator[AuditedImage]:
         columns = ", ".join(each.name for each in fields(AuditedImage))

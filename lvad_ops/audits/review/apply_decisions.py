@@ -156,6 +156,7 @@ def _results(
         """
         SELECT path, content_id, split, score, width, height, image_id, duplicate_group, label,
                source_label, label_score, arrived, novelty, unfamiliar, watched, status, reason,
+               label_error_probability, edits,
                drifted: drifted AND status = 'ok',
                held_back: status = 'ok'
                    AND (withdrawn OR ($is_refused AND (arrived OR files.drifted) AND NOT cleared)),

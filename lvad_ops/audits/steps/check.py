@@ -95,6 +95,7 @@ def check(
             waived_unreadable=loss.count_waived_unreadable(db, scan, scored, baseline),
             previous_source=shown(baseline.scan.given) if baseline and other_source else None,
             unchecked=output.unchecked | dict.fromkeys(settings.ignore, "it is ignored"),
+            alike_classes=[] if "label" in settings.ignore else output.alike_classes,
             titles=titles_of(checks.values()),
             embedded=fit.embedded,
             layout=scan.layout,
@@ -144,7 +145,7 @@ def _judged(
     return db.table(
         """
         SELECT s.* EXCLUDE (duplicate_group), c.duplicate_group, source_label, label_score,
-               arrived: arrived IS true, novelty, unfamiliar,
+               label_error_probability, edits, arrived: arrived IS true, novelty, unfamiliar,
                drifted: drifted IS true, watched: watched IS true
         FROM scored s JOIN files USING (path)
         LEFT JOIN of_checks c USING (path) LEFT JOIN new_images USING (path)

@@ -17,10 +17,20 @@ from lvad_ops.audits.checks.duplicates import DuplicateCheck
 from lvad_ops.audits.class_index import ClassIndex, class_index
 from lvad_ops.audits.copy_groups import group_copies
 from lvad_ops.audits.features import FeatureCache
-from lvad_ops.audits.records import AUDIT_INDEX, MODEL_CACHE, ClassModel, Extraction, Fit, Plan
+from lvad_ops.audits.records import (
+    AUDIT_INDEX,
+    COMPARISONS,
+    MODEL_CACHE,
+    ClassModel,
+    Extraction,
+    Fit,
+    Plan,
+)
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.audits.shards import count_embedded, finished_plan, locate_features, scan_as_read
-from lvad_ops.methods import lvad
+from lvad_ops.errors import LvadOpsError
+from lvad_ops.images.decode import DECODER_VERSION
+from lvad_ops.methods import edited_copies, lvad
 from lvad_ops.progress import Progress
 from lvad_ops.scans.cached import final_statuses, require_an_image
 from lvad_ops.scans.records import FILES
@@ -30,6 +40,7 @@ from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace
 
 _SHAPING = {"method", "n_clusters", "normalization", "max_fit_images"}
+_COMPARED_BY = f"{edited_copies.REVISION}.{DECODER_VERSION}"
 
 
 def fit(
@@ -54,11 +65,14 @@ def fit(
         images = locate_features(db, store, plan, files, boxes, partial(open_folder, scan.source))
         files = final_statuses(db, files, images)
         require_an_image(db, files, shown(scan.given))
-        if scan.has_pixels:
-            images = group_copies(db, files, images, features, duplicates.max_difference)
-        else:
-            images = db.table("SELECT *, copy_group: image_id FROM images", images=images)
         last = next(store.steps(store.run_of(plan).name, "audit", Fit), None)
+        compared = _comparisons_of(db, store, last)
+        if scan.has_pixels:
+            images, compared = group_copies(db, files, images, features, duplicates, compared)
+        else:
+            images = db.table(
+                "SELECT *, copy_group: image_id, edits: NULL::VARCHAR[] FROM images", images=images
+            )
 
         def fit_classes(items: Relation, earlier: list[ClassModel]) -> list[ClassModel]:
             sample = class_index(db, items, images, settings.max_fit_images)
@@ -79,9 +93,19 @@ def fit(
             if scan.box_count
             else [],
             shaping=shaping,
+            compared_by=_COMPARED_BY,
         )
         db.write(store.folder, step.index, AUDIT_INDEX, images, "image_id")
+        db.write(store.folder, step.comparisons, COMPARISONS, compared, "pair, test")
     return store.commit(step)
+
+
+def _comparisons_of(db: Workspace, store: Store, last: Fit | None) -> Relation:
+    """The pairs that the last audit compared. Without them, all pairs are compared again."""
+    if last and last.compared_by == _COMPARED_BY:
+        with suppress(LvadOpsError, OSError):
+            return db.read(store.folder, last.comparisons, COMPARISONS)
+    return db.from_rows(COMPARISONS, [])
 
 
 def _fit_classes(

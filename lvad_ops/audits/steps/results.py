@@ -24,7 +24,15 @@ from lvad_ops.audits.review.apply_decisions import (
 from lvad_ops.audits.review.decisions import Decision
 from lvad_ops.audits.review.waivers import standing_of
 from lvad_ops.audits.stored import StoredAudit
-from lvad_ops.audits.summary import AUDIT_RESULTS, CHANGES, FOUND, OBJECTS, Checks, ClassSummary
+from lvad_ops.audits.summary import (
+    AUDIT_RESULTS,
+    CHANGES,
+    FOUND,
+    OBJECTS,
+    Checks,
+    ClassSummary,
+    ConfusedPair,
+)
 from lvad_ops.gates.limits import count_results
 from lvad_ops.progress import Progress
 from lvad_ops.scans.records import WORST_FIRST
@@ -56,6 +64,7 @@ def write_results(
         **count_clean(db, decided.results),
         **_count_decided(db, decided.results),
         "classes": ClassSummary.of_each_class(db, decided.results, draft.fit.classes),
+        "confused_pairs": ConfusedPair.most_frequent(db, decided.results),
         "boxes": on_boxes and summarise_boxes(db, on_boxes.objects, audit.issues, draft.fit),
         "changes": counts_of_changes,
         "drift": drift,
