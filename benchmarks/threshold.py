@@ -1,48 +1,69 @@
-"""What the default threshold flags: in clean classes, and with outliers added to them."""
+"""What each preset's threshold flags: in clean classes, and with outliers added to them."""
 
 import argparse
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from benchmarks import datasets, tables
 from lvad_ops import LVAD
-from lvad_ops.settings import PRESETS
+from lvad_ops.audits.calibration import calibration_of
+from lvad_ops.settings import PRESETS, FeatureSettings
 
-# Each share of outliers, with the number of seeds to pool.
-LEVELS = {0.01: 3, 0.05: 3, 0.1: 1, 0.2: 1, 0.3: 1}
+SETS = ("imagenette", "cifar10", "cats_vs_dogs", "aerial", "clothing")
+PER_CLASS, SEEDS = 250, 3
 
 
-def flags(data: datasets.Labelled, share: float, seed: int = 0) -> list[np.ndarray]:
-    """For each class, whether each image is flagged and whether it is an outlier: shape (2, n)."""
-    sets = (datasets.contaminate(data, (int(label),), share, seed) for label in np.unique(data[1]))
+def trials(model: LVAD, data: datasets.Labelled, share: float) -> list[list[np.ndarray]]:
+    """For each class and seed, the scores and which images are outliers, of shape (2, n)."""
     return [
-        np.stack([LVAD().fit_predict(vectors) == -1, is_outlier]) for vectors, is_outlier in sets
+        [
+            np.stack([model.fit(vectors).anomaly_score(vectors), is_outlier])
+            for seed in range(SEEDS if share else 1)
+            for vectors, is_outlier in [datasets.contaminate(data, (int(label),), share, seed)]
+        ]
+        for label in np.unique(data[1])
     ]
 
 
-def precision_and_recall(data: datasets.Labelled, share: float) -> str:
-    flagged, is_outlier = np.hstack(
-        [f for seed in range(LEVELS[share]) for f in flags(data, share, seed)]
-    )
-    return f"{is_outlier[flagged].mean():.2f} / {flagged[is_outlier].mean():.2f}"
+def figures(model: LVAD, data: datasets.Labelled) -> list[float]:
+    clean, few, many = (trials(model, data, share) for share in (0, 0.05, 0.2))
+    flagged = [(scores > model.threshold).mean() for ((scores, _),) in clean]
+    auroc = np.mean([roc_auc_score(t[1], t[0]) for seeds in few + many for t in seeds])
+
+    def recalls(classes: list[list[np.ndarray]]) -> list[float]:
+        pooled = (np.hstack(seeds) for seeds in classes)
+        return [(scores[is_outlier > 0] > model.threshold).mean() for scores, is_outlier in pooled]
+
+    return [
+        *(auroc, np.mean(flagged), max(flagged)),
+        *(np.mean(recalls(few)), min(recalls(few)), np.mean(recalls(many))),
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("--preset", choices=PRESETS)
-    parser.add_argument("--precision", default="auto")
+    parser.add_argument("--presets", nargs="+", choices=PRESETS, default=list(PRESETS))
     arguments = parser.parse_args()
-    sets = dict.fromkeys(("imagenette", "cats_vs_dogs", "cifar10"), "*/*")
-    tables.header("Set", "Flagged when clean", "Worst class", *(f"{share:.0%}" for share in LEVELS))
-    for name, pattern in {**sets, "defects": "*/train/good/*"}.items():
-        data = datasets.features(
-            arguments.data / name, pattern, preset=arguments.preset, precision=arguments.precision
+    tables.header(
+        *("Preset", "Set", "AUROC", "Flagged when clean", "Worst class"),
+        *("Recall at 5%", "Worst class", "Recall at 20%"),
+    )
+    for preset in arguments.presets:
+        settings, rows = FeatureSettings(preset=preset), []
+        model = LVAD(**asdict(calibration_of(settings.backbone, settings.image_size)))
+        for name in SETS:
+            data = datasets.features(arguments.data / name, per_class=PER_CLASS, preset=preset)
+            rows.append(figures(model, data))
+            tables.row(preset, name, *map(float, rows[-1]))
+        tables.row(preset, "Mean", *map(float, np.mean(rows, axis=0)))
+        products = datasets.features(
+            arguments.data / "defects", "*/train/good/*", PER_CLASS, preset=preset
         )
-        clean = [flagged.mean() for flagged, _ in flags(data, 0)]
-        levels = (precision_and_recall(data, share) for share in LEVELS)
-        tables.row(name, f"{np.mean(clean):.1%}", f"{max(clean):.1%}", *levels)
+        tables.row(preset, "defects", *map(float, figures(model, products)))
 
 
 if __name__ == "__main__":

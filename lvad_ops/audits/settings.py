@@ -69,8 +69,9 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
 
     Parameters
     ----------
-    threshold : float, default 4.5
-        The score above which an image is an outlier. A lower one flags more.
+    threshold : float, optional
+        The score above which an image is an outlier. A lower one flags more. Each preset has its
+        own, and other features have 4.5.
     checks : list or dict, default {}
         Your own checks, as a list of import paths, subclasses of `Check` or their instances. A
         dict gives the settings of each, by its import path or by the name of a built-in check:
@@ -100,15 +101,18 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
         Where a label file's paths start, relative to that file's folder.
     keep_masks, keep_spellings : bool, default False
         Read segmentation masks as images; keep classes apart whose names differ only in case.
-    preset : {"fast", "accurate"}, optional
-        Gives `backbone` and `image_size` other defaults: ResNet-18 at 128 pixels, or DINOv2-small.
-    backbone : str, default "resnet50.tv_in1k"
-        The name of the timm model that embeds the images.
+    preset : {"fast", "balanced", "accurate"}, optional
+        The defaults of `backbone` and `image_size`: ResNet-18 at 128 pixels, the joined features,
+        or those at 224 pixels. Unset, it is "balanced", but a data set that began with ResNet-50
+        alone as the default keeps that.
+    backbone : str, default "resnet50+dinov2"
+        The name of the timm model that embeds the images. The default joins two of them.
     weights : path, optional
-        A local file to load in place of the backbone's published weights.
+        A local file to load in place of the backbone's published weights. Unless `backbone` is
+        given, it is for ResNet-50, or with a preset for ResNet-18 or DINOv2-small.
     image_size : int, optional
         The side that images are resized to. By default, the one that the weights were made for,
-        or 160 for the default backbone if a data set's first images were mostly no larger.
+        and for the joined features 182, or 112 if a data set's first images were mostly small.
     precision : {"auto", "float32", "bfloat16", "int8"}, default "auto"
         On a processor, "auto" is int8 for the default and the presets' backbones, and else float32.
     device : str, default "auto"
@@ -142,7 +146,7 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
     normalization: defaults.Normalization = defaults.NORMALIZATION
     max_fit_images: int = Field(6000, ge=defaults.MIN_TO_JUDGE)
     """A larger class is fitted on a sample of this size. All its images are scored."""
-    threshold: float = defaults.OUTLIER_THRESHOLD
+    threshold: float | None = None
     """The score above which an image is an outlier."""
     max_drift: Share = 0.1
     """Drift is large, and fails the gate, if more of the new images are unlike the known ones."""

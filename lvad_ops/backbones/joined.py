@@ -1,8 +1,7 @@
 """What ResNet-50 and DINOv2 each give to the joined features.
 
 DINOv2 tells what a picture shows, whatever its background. ResNet-50 tells textures apart, which is
-all that many aerial, medical and industrial images have. Each gives its last layer, and with less
-weight an earlier one, which is less bound to the things that it was trained on.
+all that many aerial, medical and industrial images have.
 """
 
 from __future__ import annotations
@@ -24,9 +23,7 @@ class _ResNet(nn.Module):
         self.model = model
 
     def forward(self, frames: Tensor) -> Tensor:
-        maps = self.model.forward_intermediates(frames, indices=2, intermediates_only=True)
-        earlier, last = (each.mean(dim=(2, 3)) for each in maps)
-        return torch.cat([_weighted(last, 40), _weighted(earlier, 20)], dim=1)
+        return _weighted(self.model(frames), 55)
 
 
 class _Transformer(nn.Module):
@@ -48,7 +45,7 @@ class _Transformer(nn.Module):
         seen = nn.functional.scaled_dot_product_attention(queries[:, :, :1], keys, values)
         token = tokens[:, :1] + last.attn.proj(seen.flatten(1)[:, None])
         token = model.norm(token + last.mlp(last.norm2(token)))[:, 0]
-        return torch.cat([_weighted(token, 30), _weighted(patches, 10)], dim=1)
+        return torch.cat([_weighted(token, 35), _weighted(patches, 10)], dim=1)
 
 
 def _folded_into(layer: nn.Linear, scales: Tensor) -> nn.Module:

@@ -18,8 +18,9 @@ def audit(
     ],
     name: options.NameOption = None,
     threshold: Annotated[
-        float, typer.Option(help="Flag images that score above this.")
-    ] = _DEFAULTS.threshold,
+        float | None,
+        typer.Option(help="Flag images that score above this.", show_default="the preset's"),
+    ] = None,
     max_flagged_share: options.MaxFlaggedOption = None,
     max_unreadable_share: options.MaxUnreadableOption = None,
     max_share: Annotated[

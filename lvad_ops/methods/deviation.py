@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -16,6 +17,9 @@ F = TypeVar("F", bound=np.floating)
 MIN_SPREAD = 0.04
 # The spread of a small sample is often underestimated, so it is widened by (1 + this / n).
 SMALL_SAMPLE_ALLOWANCE = 3
+# The spread of a varied class can be so wide that even an unrelated point is within it. So it is
+# narrowed until such a point lies this far out, but never to less than the second figure.
+UNRELATED_DEVIATIONS, NARROWEST_VARIED_SPREAD = 4.0, 0.16
 _LINEAR_BELOW = 0.05
 
 
@@ -27,10 +31,14 @@ class DeviationScale:
     spread: float
 
     @classmethod
-    def fit(cls, similarity: NDArray[np.float64]) -> DeviationScale:
+    def fit(cls, similarity: NDArray[np.float64], unrelated: float | None = None) -> DeviationScale:
+        """`unrelated` is a similarity that points of other kinds seldom exceed."""
         median, spread = median_and_spread(_remoteness(similarity))
-        allowance = 1 + SMALL_SAMPLE_ALLOWANCE / len(similarity)
-        return cls(median, float(np.hypot(spread, MIN_SPREAD) * allowance))
+        spread = math.hypot(spread, MIN_SPREAD)
+        if unrelated is not None:
+            widest = (-math.log(unrelated) - median) / UNRELATED_DEVIATIONS
+            spread = min(spread, max(widest, NARROWEST_VARIED_SPREAD))
+        return cls(median, spread * (1 + SMALL_SAMPLE_ALLOWANCE / len(similarity)))
 
     def deviations(self, similarity: NDArray[np.float64]) -> NDArray[np.float64]:
         return (_remoteness(similarity) - self.median) / self.spread

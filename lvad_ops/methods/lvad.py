@@ -59,6 +59,9 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         unit length.
     threshold : float, default 4.5
         The `anomaly_score` above which a point is an outlier.
+    unrelated_similarity : float, optional
+        A similarity that points of other kinds seldom exceed, if it is known for these features.
+        Such points then score about 4 or more, even beside very varied ones.
     random_state : int or None, default 0
         Seeds the clustering.
 
@@ -94,6 +97,7 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         "n_clusters": [Interval(Integral, 1, None, closed="left")],
         "normalization": [StrOptions(set(get_args(defaults.Normalization)))],
         "threshold": [Interval(Real, None, None, closed="neither")],
+        "unrelated_similarity": [Interval(Real, 0, 1, closed="neither"), None],
         "random_state": [Interval(Integral, 0, None, closed="left"), None],
     }
 
@@ -104,12 +108,14 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         n_clusters: int = defaults.MAX_CLUSTERS,
         normalization: defaults.Normalization = defaults.NORMALIZATION,
         threshold: float = defaults.OUTLIER_THRESHOLD,
+        unrelated_similarity: float | None = None,
         random_state: int | None = 0,
     ) -> None:
         self.method = method
         self.n_clusters = n_clusters
         self.normalization = normalization
         self.threshold = threshold
+        self.unrelated_similarity = unrelated_similarity
         self.random_state = random_state
 
     def fit(self, X: ArrayLike, y: None = None) -> Self:
@@ -141,7 +147,7 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         cluster_of = self._cluster(points)
         neighbourhood = Neighbourhood.fit(points, cluster_of)
         similarity = neighbourhood.similarity(points)
-        self.scale_ = DeviationScale.fit(similarity)
+        self.scale_ = DeviationScale.fit(similarity, self.unrelated_similarity)
 
         wants_affinity = self.method == "paper" and len(points) >= MIN_FOR_AFFINITY
         shells = Shells.fit(points, cluster_of) if wants_affinity else None

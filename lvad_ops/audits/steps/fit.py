@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lvad_ops.audits.boxes.items import read_boxes_as_files
+from lvad_ops.audits.calibration import calibration_of
 from lvad_ops.audits.checks import registry
 from lvad_ops.audits.checks.duplicates import DuplicateCheck
 from lvad_ops.audits.class_index import ClassIndex, class_index
@@ -34,6 +35,7 @@ from lvad_ops.methods import edited_copies, lvad
 from lvad_ops.progress import Progress
 from lvad_ops.scans.cached import final_statuses, require_an_image
 from lvad_ops.scans.records import FILES
+from lvad_ops.settings import FeatureSettings
 from lvad_ops.sources.source import Opener
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.store import Store
@@ -140,15 +142,21 @@ def _fit_classes(
     progress = Progress("Fitting classes", len(changed))
     with FeatureCache(store, plan.cache_key).gather(db, needed) as vectors:
         for group in changed:
-            model = _fit_class(vectors.read(group.start, group.count), settings)
+            model = _fit_class(vectors.read(group.start, group.count), settings, plan.settings)
             models[group.label] = _save_model(store, group.label, inputs[group.label], model)
             progress.advance()
     return [models[group.label] for group in classes]
 
 
-def _fit_class(vectors: NDArray[np.float32], settings: AuditSettings) -> lvad.LVAD:
+def _fit_class(
+    vectors: NDArray[np.float32], settings: AuditSettings, features: FeatureSettings
+) -> lvad.LVAD:
+    calibration = calibration_of(features.backbone, features.image_size)
     model = lvad.LVAD(
-        method=settings.method, n_clusters=settings.n_clusters, normalization=settings.normalization
+        method=settings.method,
+        n_clusters=settings.n_clusters,
+        normalization=settings.normalization,
+        unrelated_similarity=calibration.unrelated_similarity,
     )
     with warnings.catch_warnings():
         # The summary and the results report a class that is too small.

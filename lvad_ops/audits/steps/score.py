@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from lvad_ops.audits.boxes.items import read_boxes_as_files
+from lvad_ops.audits.calibration import calibration_of
 from lvad_ops.audits.class_index import ClassIndex, class_index
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import AUDIT_INDEX, NEIGHBOURS, ClassModel, Fit, Scores
@@ -41,6 +42,8 @@ def score(store: Store, fit: Fit, settings: AuditSettings) -> Scores:
     """Flag the images that score above the threshold, and find their nearest normal images."""
     scan = store.step(fit.scan, Scan)
     features, threshold = FeatureCache(store, fit.cache_key), settings.threshold
+    if threshold is None:
+        threshold = calibration_of(fit.backbone, fit.image_size).threshold
     with Workspace() as db:
         images = db.read(store.folder, fit.index, AUDIT_INDEX)
         files = db.read(store.folder, scan.files, FILES)
@@ -48,7 +51,7 @@ def score(store: Store, fit: Fit, settings: AuditSettings) -> Scores:
         step = Scores(
             location=store.new_step(fit.run_location, Scores),
             fit=fit.location,
-            threshold=settings.threshold,
+            threshold=threshold,
             counts=count_results(db, results),
         )
         db.write(store.folder, step.results, RESULTS, results, WORST_FIRST)
