@@ -1,4 +1,4 @@
-"""One thing changed at a time: LVAD's parameters, and the features that it is given."""
+"""One thing changed at a time: LVAD's parameters."""
 
 import argparse
 from pathlib import Path
@@ -9,20 +9,15 @@ from benchmarks import tables
 from benchmarks.protocol import BRIEF_LEVELS, ROWS, auroc_by_level, lvad
 
 PHOTOS = {name: row for name, row in ROWS.items() if row.split is None}
-ACCURATE = {"preset": "accurate", "precision": "float32"}
 PAPER = {"method": "paper"}
-# LVAD's parameters, and the features' settings.
 CHANGES = {
-    "The default": ({}, {}),
-    "Ergodic normalisation": ({"normalization": "ergodic"}, {}),
-    "10 clusters": ({"n_clusters": 10}, {}),
-    "1 cluster": ({"n_clusters": 1}, {}),
-    "The preset `fast`": ({}, {"preset": "fast"}),
-    "The preset `accurate`": ({}, ACCURATE),
-    "The paper's method": (PAPER, {}),
-    "Paper, `accurate`": (PAPER, ACCURATE),
-    "Paper, ergodic": (PAPER | {"normalization": "ergodic"}, {}),
-    "Paper, 10 clusters": (PAPER | {"n_clusters": 10}, {}),
+    "The default": {},
+    "Ergodic normalisation": {"normalization": "ergodic"},
+    "10 clusters": {"n_clusters": 10},
+    "1 cluster": {"n_clusters": 1},
+    "The paper's method": PAPER,
+    "Paper, ergodic": PAPER | {"normalization": "ergodic"},
+    "Paper, 10 clusters": PAPER | {"n_clusters": 10},
 }
 
 
@@ -33,11 +28,9 @@ def main() -> None:
     arguments = parser.parse_args()
     tables.header("Change", *PHOTOS, "Mean")
     for name in arguments.changes:
-        parameters, settings = CHANGES[name]
+        parameters = CHANGES[name]
         levels = [
-            auroc_by_level(
-                lvad(**parameters), row.load(arguments.data, **settings), row, BRIEF_LEVELS
-            )
+            auroc_by_level(lvad(**parameters), row.load(arguments.data), row, BRIEF_LEVELS)
             for row in PHOTOS.values()
         ]
         tables.row(name, *map(float, np.mean(levels, axis=1)), f"{np.mean(levels):.4f}")

@@ -1,4 +1,4 @@
-"""Wrong labels, copies and drift, through `lvad_ops.audit` on manifests with planted faults."""
+"""Wrong labels and drift, through `lvad_ops.audit` on manifests with planted faults."""
 
 import argparse
 import csv
@@ -12,14 +12,11 @@ from sklearn.metrics import average_precision_score
 
 import lvad_ops
 from benchmarks import datasets, tables
+from benchmarks.threshold import PER_CLASS, SETS
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.images.decode import decode
 from lvad_ops.methods import drift, quality
 from lvad_ops.methods.defaults import DRIFT_FALSE_ALARM_RATE
-
-# How a copy is made: its scale, suffix and quality.
-COPIES = [(1, "jpg", 90), (1, "jpg", 50), (1, "webp", 80), (0.5, "jpg", 75), (2, "jpg", 85)]
-PRODUCTS = ("bottle", "screw", "capsule", "fryum")
 
 
 class Bench:
@@ -42,10 +39,11 @@ class Bench:
 
     def labels(self) -> None:
         tables.header("Set", "Average precision", "Precision", "Recall", "Right class", "Unflipped")
-        for name in ("imagenette", "cifar10"):
-            paths = sorted((self.data / name).glob("*/*"))
+        for name in SETS:
+            folders = sorted((self.data / name).iterdir())
+            paths = [path for folder in folders for path in sorted(folder.iterdir())[:PER_CLASS]]
             classes, true = np.unique([path.parent.name for path in paths], return_inverse=True)
-            flipped = self.rng.permutation(len(paths)) < 0.05 * len(paths)
+            flipped = self.rng.permutation(len(paths)) < 0.1 * len(paths)
             given = (true + flipped * self.rng.integers(1, len(classes), len(paths))) % len(classes)
             noisy, clean = (
                 self.audit(dict(zip(paths, classes[labels], strict=True)))[1]
@@ -60,22 +58,6 @@ class Bench:
                 (noisy.suggested_label == classes[true])[raised & flipped].mean(),
                 f"{clean.suggested_label.notna().mean():.2%}",
             )
-
-    def copies(self) -> None:
-        tables.header("Set", "Images", "In a group", "Flagged", "Planted copies grouped")
-        for name in ("imagenette/*", *(f"defects/{p}/train/good" for p in PRODUCTS)):
-            labels = {path: path.parent.name for path in sorted(self.data.glob(f"{name}/*"))}
-            clean = self.audit(labels)[1]
-            originals = self.rng.permutation(list(labels))[:100]
-            made = [self._copy(path, *COPIES[n % len(COPIES)]) for n, path in enumerate(originals)]
-            labels |= {copy: labels[path] for copy, path in zip(made, originals, strict=True)}
-            group = self.audit(labels)[1].duplicate_group
-            grouped = sum(
-                pd.notna(group[copy]) and group[copy] == group[path]
-                for copy, path in zip(made, originals, strict=True)
-            )
-            shares = (clean.duplicate_group.notna().mean(), clean.flagged.mean())
-            tables.row(name, len(clean), *(f"{s:.1%}" for s in shares), f"{grouped} of 100")
 
     def drift(self) -> None:
         """Call the drift test directly on cached features, as there are hundreds of trials."""
@@ -108,7 +90,7 @@ class Bench:
             folders = sorted(self.data.glob(folder))
             paths = self.rng.permutation(sorted(folders[0].iterdir())).tolist()
             new, known = paths[:200], paths[200:]
-            batches = {"the same": new, "blurred": [self._copy(p, blur=2) for p in new]}
+            batches = {"the same": new, "blurred": [self._blurred(p) for p in new]}
             if other:
                 batches["a fifth from another class"] = [*new[:160], *folders[1].iterdir()][:200]
             for kind, batch in batches.items():
@@ -118,17 +100,14 @@ class Bench:
                 found, gate = facts["drift"], "passes" if facts["accepted"] else "fails"
                 tables.row(folder, kind, f"{found['p_value']:.2g}", float(found["effect"]), gate)
 
-    def _copy(
-        self, path: Path, scale: float = 1, suffix: str = "jpg", quality: int = 90, blur: int = 0
-    ) -> Path:
-        image = Image.open(path).convert("RGB").filter(ImageFilter.GaussianBlur(blur))
-        copy = self.scratch / f"{self.runs}-{path.parent.name}-{path.stem}.{suffix}"
-        image.resize([round(side * scale) for side in image.size]).save(copy, quality=quality)
+    def _blurred(self, path: Path) -> Path:
+        copy = self.scratch / f"{self.runs}-{path.parent.name}-{path.stem}.jpg"
+        Image.open(path).convert("RGB").filter(ImageFilter.GaussianBlur(2)).save(copy, quality=90)
         return copy
 
 
 def main() -> None:
-    parts = ["labels", "copies", "drift", "batches"]
+    parts = ["labels", "drift", "batches"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--tables", nargs="+", choices=parts, default=parts)

@@ -1,4 +1,4 @@
-"""What int8, and the input size for small images, do to the ranking of outliers."""
+"""What int8 does to the ranking of outliers."""
 
 import argparse
 from pathlib import Path
@@ -14,9 +14,7 @@ SETS = {"imagenette": 60, "cifar10": 60, "cats_vs_dogs": 200, "aerial": 50}
 LEVELS = {0.1: 10, 0.2: 10}
 FEATURES = {
     "The default": {},
-    "The default, always at 224 px": {"image_size": 224},
     "`fast`": {"preset": "fast"},
-    "`accurate`": {"preset": "accurate"},
 }
 
 

@@ -3,8 +3,6 @@
 import argparse
 import io
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import timeit
@@ -23,15 +21,9 @@ from benchmarks import datasets, tables
 from benchmarks.commands import command
 from lvad_ops import LVAD
 from lvad_ops.audits.settings import AuditSettings
-from lvad_ops.audits.steps.extract import extract
-from lvad_ops.audits.steps.plan import plan
-from lvad_ops.audits.steps.scan import scan_for_audit
 from lvad_ops.backbones.backbone import Backbone
 from lvad_ops.methods.defaults import LVADMethod
 from lvad_ops.settings import JOINED_SIZE_FOR_SMALL, RESNET
-from lvad_ops.storage.folder import Folder
-from lvad_ops.storage.records import Origin
-from lvad_ops.storage.store import Store
 
 # The plain loop is timed on this many of the files, after it has loaded its model.
 PLAIN_IMAGES = 192
@@ -60,28 +52,6 @@ def plain_rate(photos: Path, batch_size: int) -> float:
             rates.append(len(batch) / (time.perf_counter() - start))
     # The median leaves out the first batch's warming up.
     return statistics.median(rates)
-
-
-def extraction_rate(photos: Path, **overrides) -> float:
-    """Images a second up to features in Parquet, including hashes, model loading and thumbnails."""
-    with tempfile.TemporaryDirectory() as scratch:
-        store, source = Store(Folder.at(scratch)), Folder.at(photos)
-        settings = AuditSettings(**overrides)
-        start = time.perf_counter()
-        run = store.start_run("benchmark", "audit", Origin(dag_id="benchmark", run_id="benchmark"))
-        planned = plan(store, scan_for_audit(store, run, source, settings), settings, max_shards=1)
-        step = extract(store, planned, 0, source)
-        return step.embedded / (time.perf_counter() - start)
-
-
-def released_extraction_rate(release: Path, photos: Path, preset: str) -> float:
-    """The same figure, from the benchmark in a checkout of the first release."""
-    program = (
-        "import sys, pathlib, benchmarks.speed as speed; "
-        "print(speed.extraction_rate(pathlib.Path(sys.argv[1]), preset=sys.argv[2]))"
-    )
-    line = [sys.executable, "-c", program, photos, preset]
-    return float(subprocess.check_output(line, cwd=release).split()[-1])
 
 
 def audit_rate(photos: Path, home: Path, *options: str) -> float:
@@ -126,7 +96,6 @@ def lvad_shares_of_kmeans() -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("release", type=Path, help="a checkout of the first release")
     arguments = parser.parse_args()
     root = arguments.data
     paths = sorted(p for name in ("imagenette", "cats_vs_dogs") for p in (root / name).glob("*/*"))
@@ -135,13 +104,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         every, tenth = linked(paths, scratch / "every"), linked(paths[::10], scratch / "tenth")
+        larger = [path for name in ("aerial", "clothing") for path in (root / name).glob("*/*")]
+        medium = linked(larger, scratch / "medium")
         large = large_photos(paths, scratch / "large", LARGE_PHOTOS)
         # A machine converts each model once, as it downloads it once.
         for settings in (
             {},
             {"image_size": JOINED_SIZE_FOR_SMALL},
             {"preset": "fast"},
-            {"preset": "accurate"},
+            {"backbone": RESNET},
         ):
             Backbone(AuditSettings(**settings))
         # The batch size that suits the plain loop best.
@@ -159,12 +130,11 @@ def main() -> None:
         )
         compare("6,000 photos", every)
         compare("Those, with the preset `fast`", every, "--preset", "fast")
+        compare("Those, with ResNet-50 alone at 224 px", every, "--backbone", RESNET)
+        compare("2,220 photos of 224 px", medium)
         compare(f"{LARGE_PHOTOS:,} JPEGs of 12 megapixels", large)
-        now = extraction_rate(tenth, preset="accurate")
-        then = released_extraction_rate(arguments.release, tenth, "accurate")
 
     print(f"\nThe plain loop's batches are of {size}.")
-    print(f"`accurate` extracts {now:.1f} images a second, {now / then:.2f}x the release's.")
     for method, share in lvad_shares_of_kmeans().items():
         print(f"LVAD's method {method} takes {share:.2f} of the time of KMeans(300).")
 

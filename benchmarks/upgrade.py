@@ -20,7 +20,7 @@ EMBED = f"""
 import importlib, sys, pathlib, numpy, benchmarks.datasets as d
 Backbone = importlib.import_module(sys.argv[3]).Backbone
 paths = sorted(pathlib.Path(sys.argv[1]).iterdir())[:{IMAGES}]
-numpy.save(sys.argv[2], d.embed(Backbone(d.FeatureSettings()), paths))
+numpy.save(sys.argv[2], d.embed(Backbone(d.FeatureSettings(backbone="resnet50.tv_in1k")), paths))
 """
 
 

@@ -7,8 +7,8 @@ RUN pip install --no-cache-dir --constraint /tmp/lvad-ops/constraints.txt \
         "/tmp/lvad-ops[cluster]" apache-airflow-providers-fab \
     && rm -r /tmp/lvad-ops
 
-# For closed networks: timm names with spaces between them, such as the two defaults,
-# "resnet50.tv_in1k resnet18.tv_in1k". An image with weights never asks the hub.
+# For closed networks: timm names with spaces between them, such as the four defaults that
+# docs/operations.md lists. An image with weights never asks the hub.
 ARG BAKED_BACKBONES=""
 ENV HF_HOME=/opt/airflow/weights
 RUN umask 0002 \

@@ -89,17 +89,10 @@ class FeatureSettings(Settings):
         if not isinstance(given, dict):
             return given
         chosen = PRESETS.get(str(given.get("preset")), {}) | given
-        if chosen.get("weights") and "backbone" not in given:
+        if chosen.get("weights") and chosen.get("backbone", JOINED) == JOINED:
             # A file holds one network.
-            alone = {"fast": chosen.get("backbone"), "accurate": DINOV2}
-            chosen["backbone"] = alone.get(str(given.get("preset")), RESNET)
+            chosen["backbone"] = DINOV2 if given.get("preset") == "accurate" else RESNET
         return chosen
-
-    @model_validator(mode="after")
-    def _refuse_one_file_for_two_networks(self) -> Self:
-        if self.weights and self.backbone == JOINED:
-            raise ValueError(f"{JOINED} is two networks. Name the one that the weights are for")
-        return self
 
     def for_small_images(self) -> Self:
         """Return the settings for images that the usual input size would enlarge."""

@@ -3,7 +3,7 @@
 import io
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageEnhance, ImageFont, ImageOps
 
 from lvad_ops.samples.parts import draw_part
 
@@ -18,12 +18,13 @@ def red(seed):
     return noisy((200, 40, 40), seed)
 
 
+# Each colour has noise of its own, or these would be recoloured copies of the red ones.
 def green(seed):
-    return noisy((40, 200, 40), seed)
+    return noisy((40, 200, 40), 10_000 + seed)
 
 
 def blue(seed):
-    return noisy((30, 60, 220), seed)
+    return noisy((30, 60, 220), 20_000 + seed)
 
 
 def scene(seed, size=(160, 120), colour=(128, 128, 128)):
@@ -47,6 +48,38 @@ def broken_part(seed):
     image = part(1000 + seed)
     image.paste("red", (20, 30, 44, 54))
     return image
+
+
+def form(seed):
+    """Draw a filled-in form. All have the same heading and lines, and their own words."""
+    rng, page = np.random.default_rng(seed), Image.new("RGB", (640, 800), "white")
+    draw, font = ImageDraw.Draw(page), ImageFont.load_default(15)
+    draw.rectangle((40, 30, 600, 100), "navy")
+    for y in range(200, 480, 40):
+        draw.line((40, y, 600, y), "black")
+        for x in (50, 450):
+            draw.text((x, y + 12), "".join(rng.choice([*"aeilmns"], rng.integers(4, 16))), 0, font)
+    return page
+
+
+def _stamped(image):
+    image = image.copy()
+    ImageDraw.Draw(image).text((9, 9), "SAMPLE", "white", ImageFont.load_default(image.height / 9))
+    return image
+
+
+# A way to make each of the edits that an audit names.
+EDITS = {
+    "mirror": ImageOps.mirror,
+    "rotation": lambda image: image.transpose(Image.Transpose.ROTATE_90),
+    "crop": lambda image: ImageOps.crop(image, image.height // 16),
+    "stretch": lambda image: image.resize((image.width, image.width)),
+    "border": lambda image: ImageOps.expand(image, image.height // 12, "white"),
+    "brightness": lambda image: image.point(lambda level: level * 0.8),
+    "grey": lambda image: image.convert("L"),
+    "colour": lambda image: ImageEnhance.Color(image).enhance(0.4),
+    "stamp": _stamped,
+}
 
 
 def encoded(image, kind="PNG", **options):

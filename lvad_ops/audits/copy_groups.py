@@ -10,7 +10,8 @@ from lvad_ops.audits.comparisons import Comparer
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.methods import copies, edited_copies
 from lvad_ops.progress import Progress
-from lvad_ops.storage.tables import Relation, Workspace
+from lvad_ops.storage.scratch import ScratchArray
+from lvad_ops.storage.tables import Relation, Row, Workspace
 
 _EDITED = pa.schema({"first": pa.int64(), "original": pa.int64(), "edits": pa.list_(pa.string())})
 
@@ -42,24 +43,9 @@ def group_copies(
     comparer = Comparer(db, by_size, features, known)
     with features.gather(db, by_size, "signature") as signatures:
         first = copies.group_copies(signatures, sides, check.max_difference, comparer.have_changed)
-        is_first = first == np.arange(len(first))
-        layouts = np.concatenate(
-            [
-                edited_copies.layout_keys(batch)[is_first[start : start + len(batch)]]
-                for start, batch in signatures.batches(0, len(first))
-            ]
+        edited = db.from_rows(
+            _EDITED, _edited(db, by_size, features, signatures, first, comparer, check)
         )
-    distinct = np.flatnonzero(is_first)
-    edited = edited_copies.group_edited_copies(
-        _content_keys(db, by_size, features, distinct),
-        layouts,
-        lambda pairs: comparer.aligned([(distinct[a], distinct[b]) for a, b in pairs]),
-        check.max_mismatch,
-    )
-    rows = (
-        {"first": distinct[copy], "original": distinct[original], "edits": edits}
-        for copy, (original, edits) in edited.items()
-    )
     grouped = db.table(
         """
         SELECT images.*, copy_group: coalesce(original.image_id, images.image_id), edits FROM images
@@ -70,20 +56,46 @@ def group_copies(
         images=images,
         by_size=by_size,
         groups=pa.table({"position": np.arange(len(first)), "first": first}),
-        edited=db.from_rows(_EDITED, rows),
+        edited=edited,
     )
     return grouped, comparer.made
 
 
-def _content_keys(
-    db: Workspace, by_size: Relation, features: FeatureCache, positions: copies.Numbers
-) -> edited_copies.Keys:
+def _edited(
+    db: Workspace,
+    by_size: Relation,
+    features: FeatureCache,
+    signatures: ScratchArray,
+    first: copies.Numbers,
+    comparer: Comparer,
+    check: DuplicateCheck,
+) -> list[Row]:
+    """Rows of `_EDITED`, for the edited copies among the `first` images of the groups."""
+    if not check.max_mismatch:
+        return []
+    is_first = first == np.arange(len(first))
+    distinct = np.flatnonzero(is_first)
+    layouts = np.concatenate(
+        [
+            edited_copies.layout_keys(batch)[is_first[start : start + len(batch)]]
+            for start, batch in signatures.batches(0, len(first))
+        ]
+    )
     wanted = db.table(
         'SELECT part, "row", position: nth FROM by_size JOIN chosen USING (position)',
         by_size=by_size,
-        chosen=pa.table({"position": positions, "nth": np.arange(len(positions))}),
+        chosen=pa.table({"position": distinct, "nth": np.arange(len(distinct))}),
     )
-    keys = np.empty((len(positions), edited_copies.CONTENT_WIDTH), np.int8)
+    content = np.empty((len(distinct), edited_copies.CONTENT_WIDTH), np.int8)
     for places, vectors in features.stream(db, wanted):
-        keys[places] = edited_copies.content_keys(vectors)
-    return keys
+        content[places] = edited_copies.content_keys(vectors)
+    groups = edited_copies.group_edited_copies(
+        content,
+        layouts,
+        lambda pairs: comparer.aligned([(distinct[a], distinct[b]) for a, b in pairs]),
+        check.max_mismatch,
+    )
+    return [
+        {"first": distinct[copy], "original": distinct[original], "edits": edits}
+        for copy, (original, edits) in groups.items()
+    ]

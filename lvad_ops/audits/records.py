@@ -126,8 +126,8 @@ class Fit(Step):
     box_classes: list[ClassModel] = []
     # The settings that shaped the models. The first release did not record them.
     shaping: str | None = None
-    # The revisions of the tests and thumbnails behind `comparisons`, if there is that table.
-    compared_by: str | None = None
+    # The revision of the tests behind `comparisons`, if there is that table.
+    compared_by: int | None = None
 
     @property
     def index(self) -> str:

@@ -50,7 +50,7 @@ def confused_pairs(summary: Summary) -> str | None:
 def alike_classes(summary: Summary) -> str | None:
     if not summary.alike_classes:
         return None
-    first, *others = map(listed, summary.alike_classes[:_MOST_NAMED])
+    first, *others = (" and ".join(group) for group in summary.alike_classes[:_MOST_NAMED])
     also = "".join(f", nor can {names}" for names in others)
     return (
         f"The classes {first} cannot be told apart{also}. They may hold "

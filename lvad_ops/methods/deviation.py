@@ -20,6 +20,8 @@ SMALL_SAMPLE_ALLOWANCE = 3
 # The spread of a varied class can be so wide that even an unrelated point is within it. So it is
 # narrowed until such a point lies this far out, but never to less than the second figure.
 UNRELATED_DEVIATIONS, NARROWEST_VARIED_SPREAD = 4.0, 0.16
+# Where more points than this share are unrelated, the data is a mixture, and they belong to it.
+MOST_UNRELATED = 0.12
 _LINEAR_BELOW = 0.05
 
 
@@ -35,7 +37,7 @@ class DeviationScale:
         """`unrelated` is a similarity that points of other kinds seldom exceed."""
         median, spread = median_and_spread(_remoteness(similarity))
         spread = math.hypot(spread, MIN_SPREAD)
-        if unrelated is not None:
+        if unrelated is not None and (similarity < unrelated).mean() <= MOST_UNRELATED:
             widest = (-math.log(unrelated) - median) / UNRELATED_DEVIATIONS
             spread = min(spread, max(widest, NARROWEST_VARIED_SPREAD))
         return cls(median, spread * (1 + SMALL_SAMPLE_ALLOWANCE / len(similarity)))

@@ -35,8 +35,8 @@ CONTROLS = 3
 # The first of those must have so many times the mismatch of a copy, and this much more.
 GAP, GAP_FLOOR = 2.0, 0.05
 
-CONTENT_WIDTH, LAYOUT_WIDTH = 128, 63
-_FREQUENCIES = 8
+CONTENT_WIDTH = 96
+_FREQUENCIES = 6
 _QUERY_ROWS = 32_768
 
 Keys = NDArray[np.int8]
@@ -81,7 +81,7 @@ def group_edited_copies(
     def matches(found: Comparison) -> bool:
         return found.mismatch < max_mismatch and not found.has_changed
 
-    if len(content) < 2 or not max_mismatch:
+    if len(content) < 2:
         return {}
     neighbours = _Neighbours(content, layouts)
     proposed = neighbours.proposed_pairs()
@@ -193,7 +193,7 @@ def _around_originals(links: dict[Pair, Comparison]) -> dict[int, tuple[int, tup
         derived[b if found.direction > 0 else a] += found.direction != 0
     groups: dict[int, tuple[int, tuple[Edit, ...]]] = {}
     taken: set[int] = set()
-    for original in sorted(linked, key=lambda each: (-len(linked[each]), derived[each], each)):
+    for original in sorted(linked, key=lambda each: (derived[each], -len(linked[each]), each)):
         if original not in taken and (members := set(linked[original]) - taken):
             groups.update(
                 {each: (original, links[_pair(original, each)].edits) for each in members}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import gaussian_filter, minimum_filter
+from scipy.ndimage import gaussian_filter, maximum_filter, minimum_filter
 
 from lvad_ops.methods import local_change
 from lvad_ops.methods.alignment import Plane, Warp, align, correlation, plane_of
@@ -24,17 +24,18 @@ FAINT = 1.0
 # Smaller differences are not named: a share of the picture, an angle, and levels of 255.
 LEAST_SHARE, LEAST_DEGREES, LEAST_LEVELS = 0.04, 1.5, 4.0
 
+_STAMP_RIM = 7
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 # For each edit: 1 if the second picture has it, -1 if the first has, and 0 if nothing tells which.
 Directions = dict[Edit, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Comparison:
     """What a close look at two pictures has shown. The default stands for unrelated ones."""
 
-    # One less the correlation of their detail, once they are aligned.
+    # One less the correlation of their detail, once they are aligned, outside any stamp.
     mismatch: float = 1.0
     # Whether they differ in some places, and not by a stamp, while they agree in the others.
     has_changed: bool = False
@@ -45,7 +46,8 @@ class Comparison:
 
 def compare(first: Image.Image, second: Image.Image) -> Comparison:
     """Compare two RGB thumbnails, of which either may be an edited copy of the other."""
-    a, b = (each.crop(inside_border(np.asarray(each.convert("L")))) for each in (first, second))
+    greys = [np.asarray(each.convert("L")) for each in (first, second)]
+    a, b = first.crop(inside_border(greys[0])), second.crop(inside_border(greys[1]))
     warp = align(a.convert("L"), b.convert("L"))
     if warp is None and (a.size, b.size) != (first.size, second.size):
         a, b = first, second
@@ -56,11 +58,15 @@ def compare(first: Image.Image, second: Image.Image) -> Comparison:
     if not inside.any():
         return Comparison()
     grey_a, grey_b = _in_equal_tones(colours_a, colours_b, inside)
-    mismatch = 1 - correlation(*(_detail(grey, inside)[inside] for grey in (grey_a, grey_b)))
+    details = np.stack([_detail(grey, inside) for grey in (grey_a, grey_b)])
+    mismatch = 1 - correlation(*details[:, inside])
     if mismatch > MOST_COPY_MISMATCH:
         return Comparison(mismatch)
-    changed = local_change.changed_places(grey_a, grey_b, inside)
-    stamp = _stamp(grey_a, grey_b, changed)
+    plain = all(map(local_change.is_plain, greys))
+    changed = local_change.changed_places(grey_a, grey_b, inside, plain)
+    stamp = _stamp(grey_a, grey_b, changed, plain)
+    if stamp and (elsewhere := inside & ~maximum_filter(changed, _STAMP_RIM)).any():
+        mismatch = 1 - correlation(*details[:, elsewhere])
     margins = math.prod(a.size) / math.prod(first.size) - math.prod(b.size) / math.prod(second.size)
     edits: Directions = {
         **_moves(warp, a.size, b.size),
@@ -138,13 +144,13 @@ def _detail(grey: Plane, inside: Mask) -> Plane:
     return np.asarray(detail / (local_size(detail) + FAINT))
 
 
-def _stamp(grey_a: Plane, grey_b: Plane, changed: Mask) -> Directions:
+def _stamp(grey_a: Plane, grey_b: Plane, changed: Mask, plain: bool) -> Directions:
     """One small change is a stamp. On plain ground, the other picture must be blank there."""
     rows, columns = np.nonzero(changed)
     if not len(rows) or (np.ptp(rows) + 1) * (np.ptp(columns) + 1) > LARGEST_STAMP * changed.size:
         return {}
     added = (edges(grey_b) - edges(grey_a))[changed]
-    if local_change.is_plain(grey_a):
+    if plain:
         emptier = edges(grey_a if added.sum() > 0 else grey_b)[changed]
         if emptier.mean() > np.abs(added).mean() / 10:
             return {}
@@ -176,11 +182,15 @@ def _tones(colours_a: Plane, colours_b: Plane) -> Directions:
     tints = colours_a - grey_a, colours_b - grey_b
     tint_a, tint_b = (float(np.abs(tint).mean()) for tint in tints)
     found: Directions = {}
-    # Sorted levels ignore what resampling does to edges.
-    if np.abs(np.sort(grey_a) - np.sort(grey_b)).mean() > LEAST_LEVELS:
+    if _shift(grey_a, grey_b) > LEAST_LEVELS:
         found["brightness"] = 0
     if min(tint_a, tint_b) < 0.5 and max(tint_a, tint_b) > 1.5:
         found["grey"] = int(np.sign(tint_a - tint_b))
-    elif np.abs(tints[0] - tints[1] * grey_a.mean() / (grey_b.mean() + 1)).mean() > LEAST_LEVELS:
+    elif _shift(tints[0], tints[1] * grey_a.mean() / (grey_b.mean() + 1)) > LEAST_LEVELS:
         found["colour"] = 0
     return found
+
+
+def _shift(first: Plane, second: Plane) -> float:
+    """How far levels have moved. Sorting them hides what resampling does to edges."""
+    return float(np.abs(np.sort(first) - np.sort(second)).mean())

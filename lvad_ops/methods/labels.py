@@ -11,8 +11,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
@@ -38,8 +36,8 @@ ALIKE_AUROC = 0.65
 
 _AXES_SAMPLE = 4000
 _MIXTURE_STEPS = 20
-_ALIKE_CANDIDATES, _ALIKE_SAMPLE = 3, 200
-_QUERIES_AT_ONCE = 512
+_ALIKE_CANDIDATES, _ALIKE_SAMPLE = 8, 200
+_SIMILARITIES_AT_ONCE = 2**23
 
 Floats = NDArray[np.float32]
 Classes = NDArray[np.int64]
@@ -60,7 +58,7 @@ class LabelModel:
     """Class centres, in a space where the variation within classes is whitened.
 
     One product with the centres scores an image, so the cost is linear in the number of images.
-    `kinds` has a number for each class, which is the same for classes that cannot be told apart.
+    `alike` has, for each class, those that it cannot be told apart from, itself among them.
     """
 
     def __init__(
@@ -70,13 +68,14 @@ class LabelModel:
     ) -> None:
         """Fit on the features of two or more classes, each with at least two images."""
         self._max_deviations_there = max_deviations_there
-        classes = [directions(vectors) for vectors in features]
+        # With thousands of classes, even a few images of each are most of a task's memory.
+        classes = [directions(vectors).astype(np.float16) for vectors in features]
         self._origin, self._axes = _principal_axes(classes)
         reduced = [(members - self._origin) @ self._axes for members in classes]
         self._labels = np.repeat(np.arange(len(classes)), [len(members) for members in classes])
         self._trusted = [np.ones(len(members), bool) for members in classes]
         self._fit_classes(reduced)
-        self.kinds = self._find_kinds()
+        self.alike = self._find_alike()
         for _ in range(ROUNDS - 1):
             self._trusted = [self._still_trusted(own) for own in range(len(classes))]
             self._fit_classes(reduced)
@@ -84,11 +83,10 @@ class LabelModel:
         self._sample = np.concatenate(self._points)
         self._means, self._scales = [], []
         for members, trusted in zip(classes, self._trusted, strict=True):
-            mean, count = members[trusted].mean(axis=0), trusted.sum()
+            kept, count = members[trusted].astype(np.float32), trusted.sum()
+            mean = kept.mean(axis=0)
             self._means.append(mean)
-            self._scales.append(
-                DeviationScale.fit((members[trusted] @ mean * count - 1) / (count - 1))
-            )
+            self._scales.append(DeviationScale.fit((kept @ mean * count - 1) / (count - 1)))
 
     def judge(self, vectors: Floats, own: int, start: int = 0) -> LabelAssessment:
         """Assess images of the class `own`, from its image number `start` on.
@@ -104,8 +102,9 @@ class LabelModel:
             other = found.other[row]
             there = self._scales[other].deviations(members[row] @ self._means[other])
             found.probability[row] *= there < self._max_deviations_there
-        for first in range(0, len(suspects), _QUERIES_AT_ONCE):
-            rows = suspects[first : first + _QUERIES_AT_ONCE]
+        step = max(1, _SIMILARITIES_AT_ONCE // len(self._sample))
+        for first in range(0, len(suspects), step):
+            rows = suspects[first : first + step]
             found.probability[rows] *= ~self._is_among_its_own(points[rows], own)
         return found
 
@@ -146,7 +145,7 @@ class LabelModel:
 
     def _likelihoods(self, squared: Floats, own: int) -> Floats:
         """Of each class, up to a factor for each image. Classes like `own` count as it."""
-        squared, alike = squared.copy(), self.kinds == self.kinds[own]
+        squared, alike = squared.copy(), self.alike[own]
         nearest = squared[:, alike].min(axis=1)
         squared[:, alike] = np.inf
         squared[:, own] = nearest
@@ -178,34 +177,38 @@ class LabelModel:
         trusted[doubt.argsort(kind="stable")[: max(2, len(points) // 2)]] = True
         return trusted
 
-    def _find_kinds(self) -> Classes:
-        def leaning(own: int, other: int) -> Floats:
-            squared = self._distances(self._points[own][:_ALIKE_SAMPLE], own, 0)
-            return np.asarray(squared[:, own] - squared[:, other])
+    def _find_alike(self) -> list[list[int]]:
+        """Likeness is not passed on: each age may be like the next, but not like all."""
 
-        count = len(self._centres)
-        pairs = [
-            (own, other)
-            for own in range(count)
-            for other in self._nearest_classes(own, _ALIKE_CANDIDATES)
-            if (leaning(own, other)[:, None] < -leaning(other, own)).mean() < ALIKE_AUROC
-        ]
-        ends = np.array(pairs, np.int64).reshape(-1, 2).T
-        links = coo_array((np.ones(len(pairs)), tuple(ends)), shape=(count, count))
-        return np.asarray(connected_components(links, directed=False)[1])
+        def leaning(own: int, other: int) -> Floats:
+            """How much nearer the images of `own` are to `other`, each left out of its centre."""
+            points, count = self._points[own][:_ALIKE_SAMPLE], len(self._points[own])
+            to_own, to_other = (
+                np.square(points - self._centres[c]).sum(axis=1) for c in (own, other)
+            )
+            return np.asarray(to_own * (count / (count - 1)) ** 2 - to_other)
+
+        alike = [{own} for own in range(len(self._centres))]
+        for own in range(len(alike)):
+            for other in self._nearest_classes(own, _ALIKE_CANDIDATES).tolist():
+                if (leaning(own, other)[:, None] < -leaning(other, own)).mean() < ALIKE_AUROC:
+                    alike[own].add(other)
+                    alike[other].add(own)
+        return [sorted(each) for each in alike]
 
     def _is_among_its_own(self, points: Floats, own: int) -> NDArray[np.bool_]:
         # The nearest of all may be the image itself.
         count = min(NEIGHBOURS + 1, len(self._sample))
         nearest = np.argpartition(-points @ self._sample.T, count - 1, axis=1)[:, :count]
-        agreeing = (self.kinds[self._labels[nearest]] == self.kinds[own]).sum(axis=1)
+        agreeing = np.isin(self._labels[nearest], self.alike[own]).sum(axis=1)
         return np.asarray(agreeing > AGREEMENT * count)
 
 
-def _principal_axes(classes: list[Floats]) -> tuple[Floats, Floats]:
+def _principal_axes(classes: list[NDArray[np.float16]]) -> tuple[Floats, Floats]:
     """The origin, and the axes as columns, of a space that keeps what varies most."""
-    origin = np.mean([members.mean(axis=0) for members in classes], axis=0)
+    origin = np.mean([members.mean(axis=0, dtype=np.float32) for members in classes], axis=0)
     step = -(-sum(map(len, classes)) // _AXES_SAMPLE)
-    sample = np.concatenate([members[::step] for members in classes]) - origin
+    spaced = [members[number % step :: step] for number, members in enumerate(classes)]
+    sample = np.concatenate(spaced) - origin
     count = min(MAX_COMPONENTS, sample.shape[1], max(2, len(sample) // IMAGES_PER_COMPONENT))
     return origin, randomized_svd(sample, count, n_iter=1, random_state=0)[2].T

@@ -15,13 +15,14 @@ Mask = NDArray[np.bool_]
 LEAST_CHANGE = 4.0
 # A crude resize changes every edge, so a change must also stand out from most other places.
 STANDS_OUT, MOST_PLACES = 3.0, 0.95
-# Measured against the edges at its place, a change is so many times that at the median edge. In a
+# Measured against the edges at its place, a change is so many times what resampling does. In a
 # photo, a change of colour or a clipped highlight comes near to the first figure.
-IN_A_PHOTO, IN_A_PLAIN_PICTURE = 15.0, 6.0
+IN_A_PHOTO, IN_A_PLAIN_PICTURE = 15.0, 8.0
 # In a picture with a shorter side, one place cannot be told from the next.
 LEAST_SIDE = 48
 
 _WINDOW = 5
+_PLAIN_WITHIN, _MID_TONES = 8, 50
 # The strength of an edge that noise alone gives, and the share of an edge that resampling changes.
 _NOISE, _RESAMPLING = 3.0, 0.08
 
@@ -42,15 +43,16 @@ def differ_in_place(first: Image.Image, second: Image.Image, short_side: int, re
         local = local_size(change - np.median(change))
         if local.max() > max(LEAST_CHANGE, STANDS_OUT * np.quantile(local, MOST_PLACES)):
             return True
-    return is_plain(a) and bool(changed_places(a, b, np.ones(a.shape, bool)).any())
+    return is_plain(a) and bool(changed_places(a, b, np.ones(a.shape, bool), plain=True).any())
 
 
-def is_plain(grey: Plane) -> bool:
-    """Whether most of a picture has one level, as a document or a subject on a backdrop has."""
-    return bool((np.abs(grey - np.median(grey)) < LEAST_CHANGE).mean() > 0.5)
+def is_plain(grey: NDArray[np.number]) -> bool:
+    """Whether most of a picture has one light or dark level, as a page or a backdrop has."""
+    level = np.median(grey)
+    return bool(abs(level - 128) > _MID_TONES and (abs(grey - level) < _PLAIN_WITHIN).mean() > 0.5)
 
 
-def changed_places(a: Plane, b: Plane, inside: Mask) -> Mask:
+def changed_places(a: Plane, b: Plane, inside: Mask, plain: bool) -> Mask:
     """Where two aligned pictures differ far more than resampling explains."""
     if min(a.shape) < LEAST_SIDE:
         return np.zeros_like(inside)
@@ -60,7 +62,8 @@ def changed_places(a: Plane, b: Plane, inside: Mask) -> Mask:
     relative = change / (shared + _NOISE)
     at_edges = inside & (shared >= np.quantile(shared[inside], 0.7))
     usual = max(float(np.median(relative[at_edges])), _RESAMPLING)
-    limit = usual * (IN_A_PLAIN_PICTURE if is_plain(a) else IN_A_PHOTO)
+    # On a form, most edges may be those of words that differ.
+    limit = IN_A_PLAIN_PICTURE * _RESAMPLING if plain else IN_A_PHOTO * usual
     return np.asarray((change > LEAST_CHANGE) & (relative > limit))
 
 

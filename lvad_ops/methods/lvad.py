@@ -61,7 +61,7 @@ class LVAD(OutlierMixin, BaseEstimator):  # type: ignore[misc]
         The `anomaly_score` above which a point is an outlier.
     unrelated_similarity : float, optional
         A similarity that points of other kinds seldom exceed, if it is known for these features.
-        Such points then score about 4 or more, even beside very varied ones.
+        A few such points then score about 4 or more, even beside very varied ones.
     random_state : int or None, default 0
         Seeds the clustering.
 

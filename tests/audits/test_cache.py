@@ -7,12 +7,14 @@ import pytest
 from fsspec.implementations.local import LocalFileOpener, LocalFileSystem
 from safetensors.torch import load_file, save_file
 
-from lvad_ops import LVAD
+from lvad_ops import LVAD, AuditSettings
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.steps import extract
 from lvad_ops.errors import InputError, Unavailable
+from lvad_ops.settings import JOINED, RESNET
 from lvad_ops.storage.folder import Folder
 from tests.pictures import blue, encoded, many, put, red
+from tests.pipelines import run_audit
 
 
 def parts(tmp_path):
@@ -171,3 +173,25 @@ def test_an_outage_deletes_no_cache_file(audit, source, tmp_path, monkeypatch):
             audit(source)
 
     assert audit(source).summary.embedded == 0
+
+
+def test_a_name_that_began_with_resnet_as_the_default_keeps_it_until_a_preset_is_named(
+    store, source
+):
+    def audited(**settings):
+        return run_audit(store, source, AuditSettings(**settings))
+
+    put(source, many("", red, 3))
+    # The first release's records lack this field.
+    manifest = f"{audited(backbone=RESNET).stored.fit.location}/manifest.json"
+    record = json.loads(store.folder.read(manifest))
+    del record["keeps_resnet"]
+    store.folder.write(manifest, json.dumps(record).encode())
+
+    for settings in ({}, {"backbone": RESNET}, {}):
+        kept = audited(**settings).summary
+        assert (kept.embedded, kept.threshold) == (0, 4.5)
+        assert "The preset balanced is more accurate" in kept.notes[-1]
+    moved = audited(preset="balanced").summary
+    assert (moved.embedded, moved.threshold, moved.notes) == (3, 4, [])
+    assert audited().stored.fit.backbone == JOINED

@@ -19,7 +19,7 @@ def test_a_wrong_label_comes_with_the_right_one(audit, source):
     assert result.flagged == result.having("label") == {"red/misfiled.png"}
     assert set(result.column("suggested_label").values()) == {"green", None}
     assert max(result.rows, key=result.column("label_score").get) == "red/misfiled.png"
-    assert "Fits the class green better" in result.rows["red/misfiled.png"]["explanation"]
+    assert "more likely of the class green" in result.rows["red/misfiled.png"]["explanation"]
     assert "Wrong labels" in result.page
 
 
@@ -120,7 +120,7 @@ def test_a_sharp_plain_part_at_4000_pixels_is_not_blurry(audit, source, kind):
 
     result = audit(put(source, many("", scene, 12) | {"large.jpg": encoded(plain, kind)}))
 
-    assert set(result.rows["large.jpg"]["issues"]) <= {"outlier"}
+    assert set(result.rows["large.jpg"]["issues"]) <= {"outlier", "odd_size"}
 
 
 def test_the_gate_limits_each_issue(audit, source):

@@ -411,7 +411,7 @@ def test_an_accepted_majority_does_not_turn_the_earlier_images_into_outliers(aud
 
 def test_a_stray_image_in_an_accepted_new_class_stays_flagged(audit, store, source):
     audit(put(source, many("a/", red, 30)))
-    refused = audit(put(source, many("b/", blue, 30) | {"b/x.png": noisy((220, 220, 30), 0)}))
+    refused = audit(put(source, many("b/", blue, 30) | {"b/x.png": noisy((220, 220, 30), 99)}))
 
     assert accepted(refused.stored).summary.drifted_issues == {"outlier": 1}
 

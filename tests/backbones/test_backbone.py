@@ -15,9 +15,10 @@ from safetensors.torch import save_file
 
 from lvad_ops.backbones import conversion, devices, onnx_runtime, torch_runtime
 from lvad_ops.backbones.backbone import Backbone
+from lvad_ops.backbones.members import members_of
 from lvad_ops.backbones.weights import load_model
 from lvad_ops.errors import InputError, Unavailable
-from lvad_ops.settings import FeatureSettings
+from lvad_ops.settings import DINOV2, JOINED, RESNET, FeatureSettings
 from tests.pictures import put, red, scene
 
 
@@ -37,9 +38,41 @@ def test_features_agree_with_plain_float32_timm(precision, cosine):
     with torch.inference_mode():
         expected = model(torch.stack([prepare(photo) for photo in photos]))
 
-    actual = torch.from_numpy(embed(Backbone(FeatureSettings(precision=precision)), photos))
+    settings = FeatureSettings(backbone=RESNET, precision=precision)
+    actual = torch.from_numpy(embed(Backbone(settings), photos))
 
     assert torch.cosine_similarity(actual, expected).min() >= cosine
+
+
+def test_the_joined_features_are_those_of_both_networks_in_plain_timm():
+    photo = Image.fromarray(skimage.data.retina())
+
+    def load(name, side, **options):
+        model = timm.create_model(name, pretrained=True, num_classes=0).eval()
+        if options:
+            model.set_input_size(**options)
+        config = timm.data.resolve_model_data_config(model)
+        config.update(input_size=(3, side, side), crop_pct=1, crop_mode="squash")
+        return model, timm.data.create_transform(**config)(photo)[None]
+
+    with torch.inference_mode():
+        (resnet, pixels), (dino, frame) = load(RESNET, 128), load(DINOV2, 112, img_size=(112, 112))
+        (before_last,) = dino.get_intermediate_layers(frame, [10], norm=True)
+        expected = [resnet(pixels)[0], dino(frame)[0], before_last[0].mean(dim=0)]
+
+    (vector,) = embed(Backbone(FeatureSettings(image_size=112)), [photo])
+
+    parts = np.split(vector, [2048, 2048 + 384])
+    assert [np.abs(part).sum() for part in parts] == pytest.approx([55, 35, 10], rel=1e-3)
+    assert all(np.corrcoef(a, b)[0, 1] > 0.97 for a, b in zip(parts, expected, strict=True))
+
+
+@pytest.mark.parametrize(
+    ("given", "backbone"),
+    [({}, RESNET), ({"backbone": JOINED}, RESNET), ({"preset": "accurate"}, DINOV2)],
+)
+def test_a_weights_file_is_for_one_network(given, backbone):
+    assert FeatureSettings(weights="file.safetensors", **given).backbone == backbone
 
 
 @pytest.fixture
@@ -139,7 +172,9 @@ def test_other_architectures_run_in_onnx_runtime_as_in_torch(cache, tmp_path, na
     settings = FeatureSettings(backbone=name, weights=weights)
     backbone, images = Backbone(settings), [scene(0), scene(1)]
 
-    expected = torch_runtime.TorchRuntime(settings, "cpu").embed([*map(backbone.prepare, images)])
+    expected = torch_runtime.TorchRuntime(settings, "cpu").embed(
+        [backbone.prepare(i)[0] for i in images]
+    )
 
     assert list(cache.glob("*.onnx"))
     np.testing.assert_allclose(embed(backbone, images), expected, rtol=1e-2, atol=1e-4)
@@ -147,13 +182,13 @@ def test_other_architectures_run_in_onnx_runtime_as_in_torch(cache, tmp_path, na
 
 @pytest.mark.parametrize(
     ("preset", "backbone"),
-    [("fast", "resnet18.tv_in1k"), ("accurate", "vit_small_patch14_dinov2.lvd142m")],
+    [("fast", "resnet18.tv_in1k"), ("accurate", JOINED)],
 )
 def test_a_preset_names_published_weights_and_gives_way_to_what_is_set(preset, backbone):
     settings = FeatureSettings(preset=preset, image_size=112)
 
     assert (settings.backbone, settings.image_size) == (backbone, 112)
-    assert settings.backbone in timm.list_pretrained()
+    assert {member.backbone for member in members_of(settings)} <= set(timm.list_pretrained())
 
 
 @pytest.mark.parametrize("precision", ["float32", "int8"])

@@ -193,3 +193,17 @@ def test_a_blank_row_is_an_outlier_even_among_varied_ones(method, level):
     model = LVAD(method=method, n_clusters=10).fit(varied)
 
     assert model.predict(np.full((1, 64), level)) == -1
+
+
+@pytest.mark.parametrize(("unrelated", "flagged"), [(10, True), (80, False)])
+def test_a_few_unrelated_points_stand_out_from_varied_ones_but_a_mixture_does_not(
+    unrelated, flagged
+):
+    rng = np.random.default_rng(0)
+    strengths = np.r_[rng.uniform(0.4, 2, 200), np.full(unrelated, 0.25)]
+    points = rng.normal(size=(len(strengths), 2048))
+    points += strengths[:, None] * rng.normal(size=2048)
+
+    assert (LVAD().fit_predict(points)[200:] == -1).mean() < 0.5
+    verdicts = LVAD(unrelated_similarity=0.25).fit_predict(points)
+    assert ((verdicts[200:] == -1).mean() > 0.9) == flagged

@@ -57,7 +57,9 @@ def test_decisions_and_the_accepted_batch_stand_and_later_audits_build_on_them(
     ]
     assert all(LVAD.load(path) for path in tmp_path.glob("store/cache/lvad/*"))
 
-    same = run_audit(store, tmp_path / "photos", AuditSettings(**tiny), "photos")
+    # The three classes are the same noise in three colours, and so edited copies of each other.
+    settings = AuditSettings(**tiny, checks={"duplicates": {"max_mismatch": 0}})
+    same = run_audit(store, tmp_path / "photos", settings, "photos")
 
     assert (same.verdict.accepted, same.summary.drift.arrivals) == (True, 0)
     assert (same.summary.changes.added, same.flagged) == (0, {"red/odd.png"})
@@ -65,9 +67,7 @@ def test_decisions_and_the_accepted_batch_stand_and_later_audits_build_on_them(
     assert undo(store, "photos", "ben", 1).action == "keep"
     assert "red/kept.png" not in exported(store, tmp_path / "out")
     put(tmp_path / "photos", many("red/new", lambda n: noisy((220, 220, 30), n, (24, 24)), 25))
-    assert run_audit(
-        store, tmp_path / "photos", AuditSettings(**tiny), "photos"
-    ).summary.drift.large
+    assert run_audit(store, tmp_path / "photos", settings, "photos").summary.drift.large
     assert prune(store, RetentionSettings()).problems == []
 
 

@@ -182,7 +182,7 @@ def test_a_plan_that_is_repeated_audits_the_files_that_the_run_has_read(store, a
 @pytest.mark.parametrize(
     ("small", "large", "settings", "side"),
     [
-        (12, 8, {}, 160),
+        (12, 8, {}, 112),
         (8, 12, {}, None),
         (20, 0, {"image_size": 224}, 224),
         (20, 0, {"preset": "accurate"}, 224),
@@ -206,7 +206,7 @@ def test_a_data_set_keeps_its_first_input_size(store, source):
     planned(store, put(source, many("", red, 3)))
     put(source, {f"large{n}.png": scene(n, (400, 300)) for n in range(9)})
 
-    assert planned(store, source).settings.image_size == 160
+    assert planned(store, source).settings.image_size == 112
 
 
 @given(st.none() | st.integers(1, 32), st.none() | st.integers(0, 9))

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -64,7 +63,7 @@ class LabelCheck(Check):
             model = LabelModel(samples, self.max_deviations_there)
             batches = progress.counting(self._verdicts(model, vectors, classes), len)
             verdicts = pa.Table.from_batches(batches, _VERDICTS)
-        yield from _alike_classes(classes, model.kinds)
+        yield from _alike_classes(classes, model.alike)
         judged = "FROM images JOIN verdicts USING (position)"
         for column in ("label_score", "label_error_probability"):
             yield from audit.batches(f"SELECT path, {column} {judged}", verdicts=verdicts)
@@ -95,12 +94,17 @@ class LabelCheck(Check):
                 yield pa.record_batch(columns, _VERDICTS)
 
 
-def _alike_classes(classes: list[ClassSpan], kinds: Iterable[int]) -> Iterator[AlikeClasses]:
-    by_kind = defaultdict(list)
-    for span, kind in zip(classes, kinds, strict=True):
-        if span.distinct >= MIN_TO_CALL_ALIKE:
-            by_kind[kind].append(str(span.label))
-    return (AlikeClasses(labels) for labels in by_kind.values() if len(labels) > 1)
+def _alike_classes(classes: list[ClassSpan], alike: list[list[int]]) -> Iterator[AlikeClasses]:
+    """Groups in which each class is like every other. No class is in two."""
+    left = {own for own, span in enumerate(classes) if span.distinct >= MIN_TO_CALL_ALIKE}
+    for own in sorted(left):
+        group: list[int] = []
+        for other in alike[own] if own in left else []:
+            if other in left and set(group) <= set(alike[other]):
+                group.append(other)
+        if len(group) > 1:
+            left -= set(group)
+            yield AlikeClasses([str(classes[each].label) for each in group])
 
 
 def _large_classes(audit: AuditView) -> list[ClassSpan]:

@@ -18,11 +18,12 @@ from lvad_ops.settings import Share
 
 if TYPE_CHECKING:
     from lvad_ops.audits.checks.view import AuditView
+    from lvad_ops.storage.tables import Row
 
 _SAMPLE, _SUBJECT_SAMPLE = 2000, 50
 _THUMBNAILS_AT_ONCE = 4096
 # A plain backdrop sways these, so the subject alone must have them too.
-_EXPOSURE_ISSUES = ("dark", "bright")
+_EXPOSURE_ISSUES = {"dark", "bright"}
 _REASONS = {
     "blank": "Blank: has far less contrast than the other images of {}.",
     "dark": "Underexposed: much darker than the other images of {}.",
@@ -60,31 +61,32 @@ class QualityCheck(Check):
             for image in images
             if (faults := _faults(image, of_classes.get(image["label"], of_set)))
         )
-        subjects = cache(partial(self._standards_of_subjects, audit))
+        peers = cache(partial(_sample_of_each_class, audit))
+        subjects = cache(lambda label: self._standards_of_subjects(audit, peers()[label]))
         for batch in chunked(suspects, _THUMBNAILS_AT_ONCE):
-            thumbnails = audit.thumbnails([image for image, _ in batch])
-            for (image, faults), thumbnail in zip(batch, thumbnails, strict=True):
-                label = image["label"] if image["label"] in of_classes else None
+            exposed = [
+                (image, faults) for image, faults in batch if faults.keys() & _EXPOSURE_ISSUES
+            ]
+            thumbnails = audit.thumbnails([image for image, _ in exposed])
+            for (image, faults), thumbnail in zip(exposed, thumbnails, strict=True):
                 exposure, has_backdrop = subject_exposure(thumbnail)
-                if has_backdrop and faults.keys() & set(_EXPOSURE_ISSUES):
-                    for issue in {*_EXPOSURE_ISSUES} - _faults(exposure, subjects(label)).keys():
+                if has_backdrop:
+                    standards = subjects(image["label"] if image["label"] in of_classes else None)
+                    for issue in _EXPOSURE_ISSUES - _faults(exposure, standards).keys():
                         faults.pop(issue, None)
+            for image, faults in batch:
+                in_class = image["label"] and image["label"] in of_classes
                 # Only the first issue is raised, as a blank picture is also blurry.
                 for issue, strength in islice(faults.items(), 1):
-                    reason = _REASONS[issue].format("its class" if label else "the data set")
+                    reason = _REASONS[issue].format("its class" if in_class else "the data set")
                     yield Finding(image["path"], issue, reason, strength)
 
     def unchecked(self, audit: AuditView) -> dict[str, str]:
         return too_few_to_compare(audit, self.issues)
 
-    def _standards_of_subjects(self, audit: AuditView, label: str | None) -> Standards:
-        """The standards of exposure once backdrops are left out, in a class or the data set."""
-        peers = audit.query(
-            'SELECT part, "row" FROM images WHERE NOT is_copy '
-            f"AND ($label IS NULL OR label = $label) ORDER BY image_id LIMIT {_SUBJECT_SAMPLE}",
-            label=label,
-        )
-        found = [subject_exposure(thumbnail)[0] for thumbnail in audit.thumbnails(list(peers))]
+    def _standards_of_subjects(self, audit: AuditView, peers: list[Row]) -> Standards:
+        """The standards of exposure once backdrops are left out."""
+        found = [subject_exposure(thumbnail)[0] for thumbnail in audit.thumbnails(peers)]
         measures = {name: [each[name] for each in found] for name in found[0]}
         return {issue: self._standard(issue, measures) for issue in _EXPOSURE_ISSUES}
 
@@ -114,6 +116,18 @@ class QualityCheck(Check):
         fault = FAULTS[issue] if share is None else Fault(FAULTS[issue].measure, share, share)
         values = np.array(measures[fault.measure])
         return fault.limit(values), float(np.median(values))
+
+
+def _sample_of_each_class(audit: AuditView) -> dict[str | None, list[Row]]:
+    """Places in the cache, by label. Under None are those of a sample of the whole data set."""
+    groups = audit.query(
+        f"""
+        SELECT label, places: min_by({{part: part, "row": "row"}}, image_id, {_SUBJECT_SAMPLE})
+        FROM images WHERE NOT is_copy GROUP BY ROLLUP (label)
+        HAVING label IS NOT NULL OR grouping(label) = 1
+        """
+    )
+    return {group["label"]: group["places"] for group in groups}
 
 
 def _faults(measures: Mapping[str, float], standards: Standards) -> dict[str, float]:

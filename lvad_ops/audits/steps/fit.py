@@ -30,19 +30,16 @@ from lvad_ops.audits.records import (
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.audits.shards import count_embedded, finished_plan, locate_features, scan_as_read
 from lvad_ops.errors import LvadOpsError
-from lvad_ops.images.decode import DECODER_VERSION
 from lvad_ops.methods import edited_copies, lvad
 from lvad_ops.progress import Progress
 from lvad_ops.scans.cached import final_statuses, require_an_image
 from lvad_ops.scans.records import FILES
-from lvad_ops.settings import FeatureSettings
 from lvad_ops.sources.source import Opener
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import Relation, Workspace
 
 _SHAPING = {"method", "n_clusters", "normalization", "max_fit_images"}
-_COMPARED_BY = f"{edited_copies.REVISION}.{DECODER_VERSION}"
 
 
 def fit(
@@ -68,7 +65,7 @@ def fit(
         files = final_statuses(db, files, images)
         require_an_image(db, files, shown(scan.given))
         last = next(store.steps(store.run_of(plan).name, "audit", Fit), None)
-        compared = _comparisons_of(db, store, last)
+        compared = _comparisons_of(db, store, last, plan)
         if scan.has_pixels:
             images, compared = group_copies(db, files, images, features, duplicates, compared)
         else:
@@ -95,16 +92,16 @@ def fit(
             if scan.box_count
             else [],
             shaping=shaping,
-            compared_by=_COMPARED_BY,
+            compared_by=edited_copies.REVISION,
         )
         db.write(store.folder, step.index, AUDIT_INDEX, images, "image_id")
         db.write(store.folder, step.comparisons, COMPARISONS, compared, "pair, test")
     return store.commit(step)
 
 
-def _comparisons_of(db: Workspace, store: Store, last: Fit | None) -> Relation:
+def _comparisons_of(db: Workspace, store: Store, last: Fit | None, plan: Plan) -> Relation:
     """The pairs that the last audit compared. Without them, all pairs are compared again."""
-    if last and last.compared_by == _COMPARED_BY:
+    if last and (last.cache_key, last.compared_by) == (plan.cache_key, edited_copies.REVISION):
         with suppress(LvadOpsError, OSError):
             return db.read(store.folder, last.comparisons, COMPARISONS)
     return db.from_rows(COMPARISONS, [])
@@ -121,11 +118,14 @@ def _fit_classes(
 ) -> list[ClassModel]:
     """Fit a model for each class. A class whose sample is unchanged keeps its last model."""
     classes = sample.classes
+    unrelated = calibration_of(
+        plan.settings.backbone, plan.settings.image_size
+    ).unrelated_similarity
     digests = db.rows(
         "SELECT label, sha256($shaping || string_agg(image_id ORDER BY position)) AS inputs "
         "FROM sampled GROUP BY label",
         sampled=sample.table,
-        shaping=f"{lvad.REVISION} {plan.cache_key} {shaping}",
+        shaping=f"{lvad.REVISION} {plan.cache_key} {shaping} {unrelated}",
     )
     inputs = {row["label"]: row["inputs"] for row in digests}
     models = {
@@ -142,21 +142,20 @@ def _fit_classes(
     progress = Progress("Fitting classes", len(changed))
     with FeatureCache(store, plan.cache_key).gather(db, needed) as vectors:
         for group in changed:
-            model = _fit_class(vectors.read(group.start, group.count), settings, plan.settings)
+            model = _fit_class(vectors.read(group.start, group.count), settings, unrelated)
             models[group.label] = _save_model(store, group.label, inputs[group.label], model)
             progress.advance()
     return [models[group.label] for group in classes]
 
 
 def _fit_class(
-    vectors: NDArray[np.float32], settings: AuditSettings, features: FeatureSettings
+    vectors: NDArray[np.float32], settings: AuditSettings, unrelated: float | None
 ) -> lvad.LVAD:
-    calibration = calibration_of(features.backbone, features.image_size)
     model = lvad.LVAD(
         method=settings.method,
         n_clusters=settings.n_clusters,
         normalization=settings.normalization,
-        unrelated_similarity=calibration.unrelated_similarity,
+        unrelated_similarity=unrelated,
     )
     with warnings.catch_warnings():
         # The summary and the results report a class that is too small.

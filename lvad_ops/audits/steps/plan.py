@@ -72,7 +72,9 @@ def _choose_features(
     A name that began with ResNet-50 alone as the default keeps it, until a preset is named. Other
     features would embed all its images again, and could not be compared with those that are gone.
     """
-    if settings.backbone == JOINED and settings.preset is None:
+    is_default = settings.backbone == JOINED and settings.preset is None
+    # A job that was saved then names ResNet-50, and must not end this for the other runs.
+    if is_default or settings.backbone == RESNET:
         alone = settings.model_copy(update={"backbone": RESNET})
         last = next(store.steps(store.run_of(scan).name, "audit", Fit), None)
         if last and last.keeps_resnet is not False and last.cache_key == cache_key(alone):

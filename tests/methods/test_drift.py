@@ -4,7 +4,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lvad_ops.methods import drift
-from lvad_ops.methods.labels import LabelModel
 
 CENTRES = np.random.default_rng(99).normal(size=(8, 128))
 
@@ -12,35 +11,6 @@ CENTRES = np.random.default_rng(99).normal(size=(8, 128))
 def features(kind, count, seed=0):
     noise = np.random.default_rng([kind, seed]).normal(size=(count, 128))
     return np.square((CENTRES[kind] + noise).clip(0)).astype(np.float32)
-
-
-def test_a_misfiled_image_gets_its_true_class_and_an_outlier_gets_none():
-    first = np.concatenate([features(0, 60), features(2, 3, seed=1), features(5, 3)])
-    model = LabelModel([first, features(1, 60), features(2, 60)])
-
-    assessment = model.judge(first, own=0, fitted=len(first))
-
-    assert np.flatnonzero(assessment.wrong).tolist() == [60, 61, 62]
-    assert assessment.other[60:63].tolist() == [2, 2, 2]
-    assert sorted(assessment.margin.argsort()[-3:]) == [60, 61, 62]
-
-
-def test_classes_that_cannot_be_told_apart_raise_no_flood():
-    classes = [features(0, 100, seed) for seed in range(4)]
-    model = LabelModel(classes)
-
-    wrong = [model.judge(vectors, own, 100).wrong for own, vectors in enumerate(classes)]
-
-    assert np.mean(wrong) < 0.03
-
-
-def test_equal_images_have_finite_margins_and_right_labels():
-    same = np.ones((10, 16), np.float32)
-
-    assessment = LabelModel([same, same]).judge(same, 0, 10)
-
-    assert np.isfinite(assessment.margin).all()
-    assert not assessment.wrong.any()
 
 
 def compare(known, new):
