@@ -200,7 +200,7 @@ def test_a_few_unrelated_points_stand_out_from_varied_ones_but_a_mixture_does_no
     unrelated, flagged
 ):
     rng = np.random.default_rng(0)
-    strengths = np.r_[rng.uniform(0.4, 2, 200), np.full(unrelated, 0.25)]
+    strengths = np.r_[rng.uniform(0.4, 2, 200), np.full(unrelated, 0.3)]
     points = rng.normal(size=(len(strengths), 2048))
     points += strengths[:, None] * rng.normal(size=2048)
 
