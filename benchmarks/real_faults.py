@@ -52,7 +52,7 @@ def labels(data: Path) -> None:
     tables.header("Method", "Average precision", "Precision", "Recall", "F1")
     row("lvad-ops", results.label_score, results.suggested_label.notna())
     given, points = np.unique(results.label, return_inverse=True)[1], normalize(vectors)
-    tuned = LogisticRegressionCV([1, 3, 10, 30], cv=3, scoring="neg_log_loss", max_iter=500)
+    tuned = LogisticRegressionCV(Cs=[1, 3, 10, 30], cv=3, scoring="neg_log_loss", max_iter=500)
     chances = cross_val_predict(tuned, points, given, cv=5, method="predict_proba")
     for rule in ("prune_by_noise_rate", "both", "confident_learning"):
         flagged = find_label_issues(given, chances, filter_by=rule, n_jobs=1)

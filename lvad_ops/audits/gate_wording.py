@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 from lvad_ops import phrases
 from lvad_ops.audits import wording
 from lvad_ops.audits.history.loss import BATCH_ALLOWANCE
@@ -28,8 +30,8 @@ def lost_boxes(lost: Loss) -> str:
 
 def undone_waiver(number: int, name: str) -> str:
     return (
-        f"This audit relied on decision {number}, which has been undone. Audit again or, if its "
-        f"images belong, run `lvad-ops accept --name {name}`."
+        f"This audit relied on decision {number}, which has been undone. Audit again. Or, if "
+        f"its images belong, run `lvad-ops accept --name {name}`."
     )
 
 
@@ -83,3 +85,9 @@ def asset_is_behind(verdict: Verdict, run: Run) -> str | None:
         f"The asset is not updated yet. To wake the DAGs that wait for it, clear {task} in the "
         f"run {run.origin.run_id} of the DAG {run.origin.dag_id}, or wait for the next audit."
     )
+
+
+def without_commands(text: str) -> str:
+    """Drop the sentences that name a command, for pages that have buttons instead."""
+    sentences = re.split(r"(?<=\.) (?=[A-Z])", text)
+    return " ".join(each for each in sentences if "`lvad-ops " not in each)

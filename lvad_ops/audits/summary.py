@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from datetime import datetime
 from typing import Any, Self
 
@@ -125,6 +126,8 @@ class ClassSummary(BaseModel):
     too_small: bool
     # The estimated share of its labels that are wrong. None if its labels were not checked.
     error_rate: float | None = None
+    # How many of its images have each issue.
+    issues: dict[str, int] = {}
 
     @classmethod
     def of_each_class(
@@ -140,7 +143,17 @@ class ClassSummary(BaseModel):
             """,
             results=results,
         )
-        return [cls(**row, too_small=row["label"] not in judged) for row in rows]
+        issues: dict[str | None, dict[str, int]] = defaultdict(dict)
+        for row in db.rows(
+            "SELECT label, issue, images: count(*) FROM results, unnest(issues) each_of(issue) "
+            "WHERE status = 'ok' GROUP BY ALL ORDER BY ALL",
+            results=results,
+        ):
+            issues[row["label"]][row["issue"]] = row["images"]
+        return [
+            cls(**row, too_small=row["label"] not in judged, issues=issues[row["label"]])
+            for row in rows
+        ]
 
 
 class ConfusedPair(BaseModel):
@@ -235,6 +248,8 @@ class Summary(ScoredCounts):
     removed: int = 0
     clean: int = 0
     changes: Changes | None = None
+    # Images with a finding that the last audit did not have. The first release did not count them.
+    newly_flagged: int | None = None
     # Images with no finding that are not clean, because of drift.
     held_back: int = 0
     # Images of the batch that was refused for drift.

@@ -48,6 +48,11 @@ def heat_overlay(heatmap: ArrayLike) -> bytes:
     return _encoded(Image.fromarray(np.dstack(channels).astype(np.uint8)), "PNG")
 
 
+def heat_scale() -> bytes:
+    """Return the colours of `heat_overlay` as a strip, from clear to the hottest."""
+    return heat_overlay([np.linspace(min(_HEAT), max(_HEAT), 64)])
+
+
 def _encoded(image: Image.Image, kind: str) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, kind, quality=90)

@@ -24,7 +24,6 @@ from lvad_ops.defects.records import (
 from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import InputError
 from lvad_ops.methods.calibration import Calibration, calibrate, calibration_at, images_needed
-from lvad_ops.methods.roc import threshold_for_recall
 from lvad_ops.storage.records import run_location_of
 from lvad_ops.storage.store import Store
 from lvad_ops.storage.tables import read_table
@@ -42,30 +41,44 @@ class _Scores:
     defects: list[float]
 
 
-def set_threshold(
+def preview_threshold(
     store: Store,
     models: Models,
-    by: str,
+    version: Version,
     *,
     false_alarm_rate: float | None = None,
     recall: float | None = None,
     value: float | None = None,
-) -> Version:
-    """Make a version live that is the live one with another threshold, and return it."""
+) -> tuple[Calibration, Metrics]:
+    """The threshold that one of these targets gives a version, and how that does on its images."""
     if [false_alarm_rate, recall, value].count(None) != 2:
         raise InputError("Give exactly one of a false-alarm rate, a recall and a value.")
-    change = models.live_change()
-    if change is None:
-        raise InputError(f"{models.name} has no live model.")
-    live = models.version(change.version)
-    scores = _stored_scores(store, models, live)
+    scores = _stored_scores(store, models, version)
     if false_alarm_rate is not None:
-        calibration = _for_rate(scores, false_alarm_rate, live)
+        calibration = _for_rate(scores, false_alarm_rate, version)
     else:
-        value = _for_recall(scores, recall, live) if recall is not None else value
+        value = _for_recall(scores, recall, version) if recall is not None else value
         if value is None or not math.isfinite(value):
             raise InputError(f"The threshold must be a finite number, not {value}.")
         calibration = calibration_at(np.array(scores.calibration), value, scores.marked_good)
+    good = scores.held_out + scores.marked_good
+    return calibration, Metrics.of(good, scores.defects, calibration.threshold)
+
+
+def set_threshold(
+    store: Store, models: Models, by: str, *, after: int | None = None, **target: float | None
+) -> Version:
+    """Make a version live that is the live one with another threshold, and return it.
+
+    `target` is as for `preview_threshold`. `after` is the change of the live model that it saw.
+    """
+    change = models.live_change()
+    if change is None:
+        raise InputError(f"{models.name} has no live model.")
+    if after not in (None, change.number):
+        raise InputError("The live model has changed since this threshold was previewed.")
+    live = models.version(change.version)
+    calibration, metrics = preview_threshold(store, models, live, **target)
     if calibration == live.calibration:
         return live
 
@@ -83,9 +96,7 @@ def set_threshold(
         "model": step.model,
         "model_digest": hashlib.sha256(model).hexdigest(),
         "calibration": calibration,
-        "metrics": Metrics.of(
-            scores.held_out + scores.marked_good, scores.defects, calibration.threshold
-        ),
+        "metrics": metrics,
         "weights_of": live.weights_of or live.version,
         "weights_digest": live.weights,
     }
@@ -138,5 +149,8 @@ def _for_recall(scores: _Scores, recall: float, live: Version) -> float:
             f"{live.version} has scored no real defect that it did not learn from. Inspect some, "
             "and mark them with `lvad-ops mark defective`."
         )
+    # The pages import this module, and the import below takes a second.
+    from lvad_ops.methods.roc import threshold_for_recall
+
     good = np.array(scores.calibration + scores.marked_good)
     return threshold_for_recall(good, np.array(scores.defects), recall)

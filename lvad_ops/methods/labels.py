@@ -12,10 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.preprocessing import normalize
-from sklearn.utils.extmath import randomized_svd
 
 from lvad_ops.methods import defaults
 from lvad_ops.methods.deviation import DeviationScale, directions
+from lvad_ops.methods.principal_axes import principal_axes
 
 MAX_COMPONENTS = 256
 # With fewer images for each component, the whitening would fit the wrong labels too.
@@ -70,7 +70,7 @@ class LabelModel:
         self._max_deviations_there = max_deviations_there
         # With thousands of classes, even a few images of each are most of a task's memory.
         classes = [directions(vectors).astype(np.float16) for vectors in features]
-        self._origin, self._axes = _principal_axes(classes)
+        self._origin, self._axes = _axes_of(classes)
         reduced = [(members - self._origin) @ self._axes for members in classes]
         self._labels = np.repeat(np.arange(len(classes)), [len(members) for members in classes])
         self._trusted = [np.ones(len(members), bool) for members in classes]
@@ -204,11 +204,8 @@ class LabelModel:
         return np.asarray(agreeing > AGREEMENT * count)
 
 
-def _principal_axes(classes: list[NDArray[np.float16]]) -> tuple[Floats, Floats]:
-    """The origin, and the axes as columns, of a space that keeps what varies most."""
-    origin = np.mean([members.mean(axis=0, dtype=np.float32) for members in classes], axis=0)
+def _axes_of(classes: list[NDArray[np.float16]]) -> tuple[Floats, Floats]:
     step = -(-sum(map(len, classes)) // _AXES_SAMPLE)
     spaced = [members[number % step :: step] for number, members in enumerate(classes)]
-    sample = np.concatenate(spaced) - origin
-    count = min(MAX_COMPONENTS, sample.shape[1], max(2, len(sample) // IMAGES_PER_COMPONENT))
-    return origin, randomized_svd(sample, count, n_iter=1, random_state=0)[2].T
+    sample = np.concatenate(spaced, dtype=np.float32)
+    return principal_axes(sample, min(MAX_COMPONENTS, max(2, len(sample) // IMAGES_PER_COMPONENT)))

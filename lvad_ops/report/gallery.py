@@ -40,6 +40,12 @@ TILES = pa.schema(
         # For a box: the number of its image's tile, and whether its picture is cut from the image.
         ("whole", pa.int64()),
         ("is_crop", pa.bool_()),
+        # Its row in the catalogue. Every tile of one file has the same.
+        ("rank", pa.int64()),
+        ("previous_path", pa.string()),
+        # The tiles of others in its group of copies, and of typical images of its suggested class.
+        ("copies", pa.list_(pa.int64())),
+        ("examples", pa.list_(pa.int64())),
     ]
 )
 # Each filter's tiles are `count` consecutive ones, beginning at the number `start`.
@@ -63,7 +69,7 @@ class Gallery:
 
     def write(self, filters: Iterable[pa.RecordBatch], tiles: Iterable[pa.RecordBatch]) -> None:
         """Store the table of filters, and the tiles in files of `ROWS_PER_FILE` rows."""
-        write_batches(self.store.folder, self._path("filters"), FILTERS, filters)
+        self.write_table("filters", FILTERS, filters)
         waiting, written = TILES.empty_table(), 0
         for batch in tiles:
             more = pa.Table.from_batches([batch.select(TILES.names).cast(TILES)])
@@ -73,9 +79,20 @@ class Gallery:
                 waiting, written = waiting[ROWS_PER_FILE:], written + 1
         self._write_file(written, waiting)
 
+    def write_table(self, name: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch]) -> None:
+        """Store a table beside the tiles, which is pruned with them."""
+        write_batches(self.store.folder, self._path(name), schema, batches)
+
+    def has_table(self, name: str) -> bool:
+        return self.store.folder.exists(self._path(name))
+
+    def read_table(self, name: str) -> pa.Table:
+        data = pa.BufferReader(self.store.read(self._path(name)))
+        return pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
+
     def exists(self) -> bool:
         """Return whether the gallery is still stored. Pruning deletes those of older audits."""
-        return self.store.folder.exists(self._path("filters"))
+        return self.has_table("filters")
 
     def span(self, view: str, of_class: str = ANY_CLASS, only_new: bool = False) -> range:
         """Return the numbers of the tiles that match a filter."""
@@ -100,7 +117,7 @@ class Gallery:
                 raise IndexError(number)
             file, row = divmod(number, ROWS_PER_FILE)
             if file not in files:
-                files[file] = self._read(str(file))
+                files[file] = self.read_table(str(file))
             (tile,) = files[file].slice(row, 1).to_pylist()
             # The first release's tiles lack some columns.
             lacking = {**dict.fromkeys(TILES.names), "source_label": tile["label"]}
@@ -109,7 +126,7 @@ class Gallery:
 
     @cached_property
     def _filters(self) -> pa.Table:
-        return self._read("filters")
+        return self.read_table("filters")
 
     def _matching(self, **values: object) -> list[dict[str, Any]]:
         table = self._filters
@@ -118,12 +135,7 @@ class Gallery:
         return list(table.to_pylist())
 
     def _write_file(self, number: int, tiles: pa.Table) -> None:
-        batches = tiles.combine_chunks().to_batches()
-        write_batches(self.store.folder, self._path(str(number)), TILES, batches)
-
-    def _read(self, name: str) -> pa.Table:
-        data = pa.BufferReader(self.store.read(self._path(name)))
-        return pq.ParquetFile(data, page_checksum_verification=True).read(use_threads=False)
+        self.write_table(str(number), TILES, tiles.combine_chunks().to_batches())
 
     def _path(self, name: str) -> str:
         return self.report.file(f"gallery/{name}.parquet")

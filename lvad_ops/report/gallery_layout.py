@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pyarrow as pa
 
+from lvad_ops.report.catalogue import CATALOGUE, RANKS
 from lvad_ops.report.gallery import ANY_CLASS, TILES, Gallery
 from lvad_ops.storage.tables import Relation, Workspace
 
@@ -15,7 +16,7 @@ NEARBY = pa.schema({"image_id": "string", "label": "string", "nearest": pa.list_
 
 
 def rank(db: Workspace, results: Relation, images: Relation, files: Relation) -> Relation:
-    """Return the files that are not skipped, each with its `rank` and its place in the cache.
+    """Return the files, each with its `rank` and its place in the cache.
 
     The view of all images comes first, so a readable image's rank is also its tile's number.
     """
@@ -25,7 +26,7 @@ def rank(db: Workspace, results: Relation, images: Relation, files: Relation) ->
                bit_depth: try_cast(split_part(image_id, '@', 2) AS TINYINT),
                rank: row_number() OVER (ORDER BY status, flagged DESC, score DESC, path) - 1
         FROM results r LEFT JOIN images USING (image_id)
-        JOIN (SELECT path, raw_path FROM files) USING (path) WHERE status <> 'skipped'
+        LEFT JOIN (SELECT path, raw_path FROM files) USING (path)
         """,
         results=results,
         images=images,
@@ -51,7 +52,7 @@ def lay_out(
             FROM ranked WHERE status = 'ok'
             UNION ALL SELECT if(whole IS NULL, 'flagged', 'boxes:flagged'), path, path, rank
             FROM ranked WHERE flagged
-            UNION ALL SELECT 'unreadable', path, path, rank FROM ranked WHERE status = 'unreadable'
+            UNION ALL SELECT status, path, path, rank FROM ranked WHERE status <> 'ok'
             UNION ALL FROM entries
         ),
         filtered AS (
@@ -91,4 +92,23 @@ def lay_out(
         all_columns=TILES.empty_table(),
         nearby=NEARBY.empty_table() if nearby is None else nearby,
     )
+    _write_catalogue(db, gallery, ranked, laid_out)
     gallery.write(filters, tiles)
+
+
+def _write_catalogue(db: Workspace, gallery: Gallery, ranked: Relation, laid_out: Relation) -> None:
+    ranks = db.batches("SELECT rank FROM laid_out ORDER BY number", laid_out=laid_out)
+    gallery.write_table("ranks", RANKS, ranks)
+    rows = db.batches(
+        """
+        SELECT path, label, source_label, suggested_label, decision, score::FLOAT AS score,
+               label_score::FLOAT AS label_score,
+               issue: issues[1], is_box: whole IS NOT NULL, pixels: width::FLOAT * height,
+               content: ('0x' || content_id[:15])::BIGINT,
+               name: (row_number() OVER (ORDER BY lower(path), path))::FLOAT
+        FROM (FROM ranked UNION ALL BY NAME SELECT label_score: NULL::FLOAT WHERE false)
+        ORDER BY rank
+        """,
+        ranked=ranked,
+    )
+    gallery.write_table("catalogue", CATALOGUE, rows)

@@ -7,8 +7,9 @@ from airflow.api_fastapi.auth.managers.models.base_user import BaseUser
 from airflow.api_fastapi.core_api.security import get_user, requires_access_dag
 from fastapi import Depends, HTTPException, Request
 
+from lvad_ops.defects.versions import Models, Version
 from lvad_ops.operators.connections import configured_store
-from lvad_ops.storage.records import Run
+from lvad_ops.storage.records import Run, run_location_of
 from lvad_ops.storage.store import Store
 
 # No other site can make a browser send a header of its own choosing.
@@ -56,6 +57,23 @@ class Visitor:
 def not_found() -> HTTPException:
     """Also for what the user may not see, so that even its name stays unknown."""
     return HTTPException(404, "There is nothing here, or you may not see its DAG.")
+
+
+def known_name(store: Store, name: str) -> str:
+    if name not in store.folder.names("runs"):
+        raise not_found()
+    return name
+
+
+def run_of_version(store: Store, version: Version) -> Run:
+    return store.run(run_location_of(version.selection))
+
+
+def visible_versions(
+    store: Store, visitor: Visitor, models: Models
+) -> dict[str, tuple[Version, Run]]:
+    with_runs = ((version, run_of_version(store, version)) for version in models.versions())
+    return {version.version: (version, run) for version, run in with_runs if visitor.sees(run)}
 
 
 VisitorDep = Annotated[Visitor, Depends()]

@@ -13,13 +13,21 @@ from lvad_ops.audits.review.decisions import Action, Decisions, Target
 from lvad_ops.defects.inspection.marking import MOST_AT_ONCE, mark_images
 from lvad_ops.defects.inspection.records import Inspection
 from lvad_ops.defects.marks import MarkKind
+from lvad_ops.defects.threshold import set_threshold
 from lvad_ops.defects.versions import Models
 from lvad_ops.defects.wording import BADGES
 from lvad_ops.errors import InputError
 from lvad_ops.operators.connections import open_folder
 from lvad_ops.report.gallery import Tile
-from lvad_ops.web.access import StoreDep, VisitorDep, not_found
-from lvad_ops.web.overviews import known_name, run_of_version, visible_versions
+from lvad_ops.web.access import (
+    StoreDep,
+    VisitorDep,
+    known_name,
+    not_found,
+    run_of_version,
+    visible_versions,
+)
+from lvad_ops.web.models import ThresholdTarget
 from lvad_ops.web.rendering import Links
 from lvad_ops.web.runs import RUN, AuditDep, OutcomeDep, TilesDep
 from lvad_ops.web.tiles import Tiles
@@ -75,6 +83,11 @@ class Rollback(BaseModel):
     after: int
 
 
+class NewThreshold(ThresholdTarget):
+    # As in a rollback.
+    after: int
+
+
 @router.post(RUN + "/decisions", dependencies=[Depends(editable_run)])
 def decide(
     asked: DecisionRequest,
@@ -84,6 +97,8 @@ def decide(
     visitor: VisitorDep,
 ) -> dict[str, Any]:
     chosen = _chosen_tiles(asked, tiles)
+    if others := [tile for tile in chosen if not tile["content_id"]]:
+        raise InputError(f"{others[0]['path']} was not read, so there is nothing to decide on.")
     if (
         asked.action == "relabel"
         and audit.checks.summary.boxes
@@ -95,7 +110,7 @@ def decide(
         choice = review.Choice([tile["path"] for tile in chosen])
         made = review.decide(audit, asked.action, choice, visitor.name, asked.label)
     else:
-        targets = [Target.model_validate(tile) for tile in chosen if tile["content_id"]]
+        targets = [Target.model_validate(tile) for tile in chosen]
         made = decisions.add(asked.action, targets, visitor.name, asked.label)
     return {"number": made.number, "badge": wording.decided(made), "text": wording.decision(made)}
 
@@ -149,3 +164,14 @@ def roll_back(
         raise InputError("The live model has changed since this page was loaded. Reload it.")
     change = models.make_live(version, after=rollback.after, reason="rollback", by=visitor.name)
     return {"live_version": change.version}
+
+
+@router.post("/models/{name}/threshold")
+def apply_threshold(
+    asked: NewThreshold,
+    models: Annotated[Models, Depends(editable_model)],
+    store: StoreDep,
+    visitor: VisitorDep,
+) -> dict[str, Any]:
+    version = set_threshold(store, models, visitor.name, after=asked.after, **asked.as_argument())
+    return {"live_version": version.version}

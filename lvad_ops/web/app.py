@@ -5,10 +5,11 @@ from importlib.resources import files
 
 from airflow.api_fastapi.core_api.security import get_user
 from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
 from lvad_ops.errors import InputError, LvadOpsError
-from lvad_ops.web import actions, overviews, runs
+from lvad_ops.web import actions, exploring, models, overviews, runs
 from lvad_ops.web.access import refuse_forged_writes
 from lvad_ops.web.rendering import page
 
@@ -20,18 +21,21 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "private, no-cache",
 }
+_LOG_IN_AGAIN = "Your login has expired, so this was not saved. Log in again, and then repeat it."
 
 # The dependencies would not cover the generated docs or a mounted folder, so there are none.
 app = FastAPI(dependencies=[Depends(get_user), Depends(refuse_forged_writes)], openapi_url=None)
-for module in (overviews, runs, actions):
+for module in (overviews, models, runs, exploring, actions):
     app.include_router(module.router)
 
 
 @app.get("/pages.js")
 def script() -> Response:
-    return Response(
-        files("lvad_ops.web").joinpath("pages.js").read_bytes(), media_type="text/javascript"
-    )
+    """One request fetches all the scripts. The last one starts the others."""
+    folder = files("lvad_ops.web") / "scripts"
+    names = ("requests", "label_field", "viewer", "gallery", "exploring", "page")
+    text = "\n".join((folder / f"{name}.js").read_text("utf-8") for name in names)
+    return Response(f'"use strict";\n{text}', media_type="text/javascript")
 
 
 @app.middleware("http")
@@ -43,11 +47,17 @@ async def confine(request: Request, call: Callable[[Request], Awaitable[Response
 
 @app.exception_handler(HTTPException)
 @app.exception_handler(LvadOpsError)
+@app.exception_handler(RequestValidationError)
 def explain(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, str(error.detail)
+    elif isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        status, message = 422, f"The request's {first['loc'][-1]} is not valid: {first['msg']}."
     else:
         status, message = 409 if isinstance(error, InputError) else 503, str(error)
+    # Airflow answers 403 to a token that it cannot verify, as after its secret has changed.
+    needs_login = status == 401 or ("JWT" in message and status == 403)
     if request.method != "GET":
-        return JSONResponse({"detail": message}, status)
-    return page(request, "error.html", status, message=message, needs_login=status == 401)
+        return JSONResponse({"detail": _LOG_IN_AGAIN if needs_login else message}, status)
+    return page(request, "error.html", status, message=message, needs_login=needs_login)

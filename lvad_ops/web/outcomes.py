@@ -15,6 +15,8 @@ from lvad_ops.defects.records import Evaluation, Promotion
 from lvad_ops.defects.versions import Models
 from lvad_ops.gates.records import Verdict
 from lvad_ops.report.records import Report
+from lvad_ops.scans.records import Scan
+from lvad_ops.storage.folder import shown
 from lvad_ops.storage.records import Pipeline, Run, Stop, run_location_of
 from lvad_ops.storage.store import Store
 from lvad_ops.web.access import Visitor
@@ -83,6 +85,13 @@ def history(
     """The last runs that the visitor may see, newest first."""
     runs: Iterator[Run] = islice(filter(visitor.sees, store.runs(name, pipeline)), most)
     return list(threaded_map(lambda run: outcome_of(store, run), runs, threads=READ_THREADS))
+
+
+def sources_of(store: Store, outcomes: list[RunOutcome]) -> dict[str, str]:
+    """What each run with results has read, by the run's location."""
+    judged = [outcome.results for outcome in outcomes if outcome.results]
+    scans = threaded_map(lambda step: store.step(step.scan, Scan), judged, threads=READ_THREADS)
+    return {step.run_location: shown(scan.given) for step, scan in zip(judged, scans, strict=True)}
 
 
 def last_training(store: Store, visitor: Visitor, name: str) -> RunOutcome | None:

@@ -1,4 +1,4 @@
-"""Pages across runs: everything, one data set, and one model."""
+"""Pages across runs: everything, and one data set."""
 
 from typing import Any
 
@@ -6,14 +6,11 @@ from fastapi import APIRouter, Request, Response
 
 from lvad_ops.audits.review.decisions import Decisions
 from lvad_ops.audits.summary import Checks
-from lvad_ops.defects.versions import Models, Version
-from lvad_ops.gates.records import Counts
+from lvad_ops.defects.versions import Models
 from lvad_ops.phrases import percent
 from lvad_ops.report import charts
-from lvad_ops.storage.records import Run, run_location_of
-from lvad_ops.storage.store import Store
-from lvad_ops.web.access import StoreDep, Visitor, VisitorDep, not_found
-from lvad_ops.web.outcomes import RunOutcome, history, last_training
+from lvad_ops.web.access import StoreDep, VisitorDep, known_name, not_found, run_of_version
+from lvad_ops.web.outcomes import RunOutcome, history, last_training, sources_of
 from lvad_ops.web.rendering import page
 
 TREND_RUNS, CHART_RUNS, LISTED_RUNS, LISTED_DECISIONS = 14, 90, 20, 100
@@ -49,7 +46,7 @@ def data_set(name: str, request: Request, store: StoreDep, visitor: VisitorDep) 
     audits = history(store, visitor, known_name(store, name), "audit", CHART_RUNS)
     if not audits:
         raise not_found()
-    steps, _ = _series(audits)
+    steps = _times(audits)
     counts = [a.results.summary for a in reversed(audits) if isinstance(a.results, Checks)]
     titles = {issue: title for summary in counts for issue, title in summary.titles.items()}
     issues = {
@@ -68,6 +65,7 @@ def data_set(name: str, request: Request, store: StoreDep, visitor: VisitorDep) 
         "data_set.html",
         name=name,
         audits=audits[:LISTED_RUNS],
+        sources=sources_of(store, audits[:LISTED_RUNS]),
         **_latest(audits),
         charts={
             "Size": charts.line_chart(steps, sizes, charts.whole, least_top=4),
@@ -82,65 +80,23 @@ def data_set(name: str, request: Request, store: StoreDep, visitor: VisitorDep) 
     )
 
 
-@router.get("/models/{name}")
-def model(name: str, request: Request, store: StoreDep, visitor: VisitorDep) -> Response:
-    models = Models(store, known_name(store, name))
-    trainings = history(store, visitor, name, "retrain", LISTED_RUNS)
-    inspections = history(store, visitor, name, "inspect", CHART_RUNS)
-    if not trainings and not inspections:
-        raise not_found()
-    versions = visible_versions(store, visitor, models)
-    changes = [change for change in models.changes() if change.version in versions]
-    live = models.live_change()
-    steps, counts = _series(inspections)
-    return page(
-        request,
-        "model.html",
-        name=name,
-        versions=list(versions.values())[::-1],
-        live=live if live and live.version in versions else None,
-        changes=changes[::-1],
-        trainings=trainings,
-        inspections=inspections[:LISTED_RUNS],
-        chart=_flagged_chart(steps, counts),
-        may_edit=visitor.edits(*(run for _, run in versions.values())),
-    )
-
-
-def known_name(store: Store, name: str) -> str:
-    if name not in store.folder.names("runs"):
-        raise not_found()
-    return name
-
-
-def run_of_version(store: Store, version: Version) -> Run:
-    return store.run(run_location_of(version.selection))
-
-
-def visible_versions(
-    store: Store, visitor: Visitor, models: Models
-) -> dict[str, tuple[Version, Run]]:
-    with_runs = ((version, run_of_version(store, version)) for version in models.versions())
-    return {version.version: (version, run) for version, run in with_runs if visitor.sees(run)}
-
-
 def _latest(outcomes: list[RunOutcome]) -> dict[str, Any]:
     return {
         "last": outcomes[0] if outcomes else None,
         "judged": next((outcome for outcome in outcomes if outcome.results), None),
-        "trend": _flagged_chart(*_series(outcomes)),
+        "trend": flagged_chart(outcomes),
     }
 
 
-def _series(outcomes: list[RunOutcome]) -> tuple[list[str], list[Counts]]:
-    """The times and counts of the runs that have results, oldest first."""
-    judged = [(o.run.started, o.report.counts) for o in reversed(outcomes) if o.report]
-    return [f"{time:%Y-%m-%d %H:%M}" for time, _ in judged], [counts for _, counts in judged]
+def _times(outcomes: list[RunOutcome]) -> list[str]:
+    """Those of the runs that have results, oldest first."""
+    return [f"{o.run.started:%Y-%m-%d %H:%M}" for o in reversed(outcomes) if o.report]
 
 
-def _flagged_chart(steps: list[str], counts: list[Counts]) -> charts.Chart:
+def flagged_chart(outcomes: list[RunOutcome]) -> charts.Chart:
+    counts = [outcome.report.counts for outcome in reversed(outcomes) if outcome.report]
     shares = {"Flagged": [c.flagged / (c.images or 1) for c in counts]}
-    return charts.line_chart(steps, shares, percent, least_top=0.01)
+    return charts.line_chart(_times(outcomes), shares, percent, least_top=0.01)
 
 
 def _needs_attention(*outcomes: Any) -> bool:

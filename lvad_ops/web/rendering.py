@@ -26,14 +26,19 @@ class Links:
         self.root: str = request.scope["root_path"]
 
     def run(self, run: Run, **query: Any) -> str:
-        given = urlencode({key: value for key, value in query.items() if value})
-        return f"{self.root}/{run.location}{'?' if given else ''}{given}"
+        is_set = {k: v for k, v in query.items() if v is not None and v is not False and v != ""}
+        return f"{self.root}/{run.location}{'?' if is_set else ''}{urlencode(is_set)}"
+
+    def trigger(self, run: Run) -> dict[str, Any] | None:
+        """The `url` and `body` of the request that makes Airflow start this run's DAG again."""
+        if not run.origin.in_airflow:
+            return None
+        return {"url": f"{self._dag(run)}/dagRuns", "body": {"logical_date": None}}
 
     def clear_gate(self, run: Run, verdict: Verdict) -> dict[str, Any] | None:
         """The `url` and `body` of the request that makes Airflow repeat a run's gate task."""
         if verdict.task is None or not run.origin.in_airflow:
             return None
-        airflow, dag = self.root.rpartition("/")[0], quote(run.origin.dag_id, safe="")
         body = {
             "dag_run_id": run.origin.run_id,
             "task_ids": [verdict.task],
@@ -41,7 +46,10 @@ class Links:
             "only_failed": False,
             "dry_run": False,
         }
-        return {"url": f"{airflow}/api/v2/dags/{dag}/clearTaskInstances", "body": body}
+        return {"url": f"{self._dag(run)}/clearTaskInstances", "body": body}
+
+    def _dag(self, run: Run) -> str:
+        return f"{self.root.rpartition('/')[0]}/api/v2/dags/{quote(run.origin.dag_id, safe='')}"
 
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:

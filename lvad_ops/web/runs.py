@@ -1,6 +1,7 @@
 """Pages of one run."""
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,17 +14,20 @@ from lvad_ops.audits.checks.duplicates import COPY_ISSUES
 from lvad_ops.audits.exports.export import export
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import Checks
+from lvad_ops.defects.drawing import heat_scale
+from lvad_ops.defects.inspection.download import write_marked_results
+from lvad_ops.defects.inspection.records import Inspection
 from lvad_ops.defects.records import PseudoDefects, Selection, Training
 from lvad_ops.defects.versions import Models
 from lvad_ops.report import charts
-from lvad_ops.report.gallery import ANY_CLASS
 from lvad_ops.storage.folder import Folder, shown
 from lvad_ops.storage.records import Origin, Pipeline
 from lvad_ops.storage.scratch_folders import ScratchFolder
 from lvad_ops.storage.store import Store
-from lvad_ops.web.access import StoreDep, VisitorDep, not_found
+from lvad_ops.web.access import StoreDep, Visitor, VisitorDep, known_name, not_found, run_of_version
+from lvad_ops.web.browsing import Browser, Filters
+from lvad_ops.web.good_part import good_part
 from lvad_ops.web.outcomes import RunOutcome, outcome_of
-from lvad_ops.web.overviews import known_name, run_of_version
 from lvad_ops.web.rendering import Links, page
 from lvad_ops.web.tiles import Tiles
 
@@ -86,20 +90,17 @@ def run_page(
     outcome: OutcomeDep,
     store: StoreDep,
     visitor: VisitorDep,
-    view: str = "",
-    label: str = ANY_CLASS,
-    new: bool = False,
-    number: Annotated[int, Query(alias="page", ge=1)] = 1,
+    filters: Annotated[Filters, Query()],
 ) -> Response:
-    common: dict[str, Any] = {"outcome": outcome, "run": outcome.run}
-    if outcome.run.pipeline == "retrain":
-        return page(request, "retraining.html", **common, **_retraining(store, outcome))
+    run = outcome.run
+    common: dict[str, Any] = {"outcome": outcome, "run": run}
+    if run.pipeline == "retrain":
+        return page(request, "retraining.html", **common, **_retraining(store, outcome, visitor))
     if outcome.report is None:
         return page(request, "run.html", **common)
 
     tiles = tiles_of(outcome, store)
-    is_audit = isinstance(tiles.results, Checks)
-    template = "audit_run.html" if is_audit else "inspection_run.html"
+    template = "audit_run.html" if tiles.is_audit else "inspection_run.html"
     common |= {
         "results": tiles.results,
         "summary": tiles.results.summary,
@@ -107,55 +108,90 @@ def run_page(
         "notes": tiles.scan.notes,
         "histogram": outcome.report.histogram,
         "may_edit": False,
+        "batch_removed": False,
     }
+    # Decisions change the next audit of the name, and marks its next model.
+    if tiles.is_audit:
+        newest = next(store.runs(run.name, "audit"))
+        affected = [newest]
+        common["later"] = newest if newest != run and visitor.sees(newest) else None
+    else:
+        models = Models(store, run.name)
+        affected = [run_of_version(store, version) for version in models.versions()]
+        common |= {"live": models.live_change(), "heat_scale": heat_scale()}
     if not tiles.gallery.exists():
         deleted = not store.folder.exists(outcome.report.page)
         return page(request, template, **common, pruned=True, deleted=deleted)
 
-    counts = tiles.gallery.counts(label, new)
-    drifted = outcome.verdict and outcome.verdict.drift and outcome.verdict.waivable
-    first_views = ("drift" if drifted else "", "flagged", "boxes:flagged")
-    view = view or next((v for v in first_views if v in counts), "all")
-    span = tiles.gallery.span(view, label, new)
-    last = max(1, math.ceil(len(span) / TILES_PER_PAGE))
-    number = min(number, last)
-    # Decisions change the next audit of the name, and marks its next model.
-    affected = (
-        [next(store.runs(outcome.run.name, "audit"))]
-        if is_audit
-        else [run_of_version(store, v) for v in Models(store, outcome.run.name).versions()]
-    )
-    common["may_edit"] = visitor.edits(outcome.run, *affected)
-    return page(
-        request,
-        template,
-        **common,
-        pruned=False,
-        deleted=False,
-        labels=tiles.gallery.labels(),
-        new_labels=tiles.new_labels(),
-        chosen={"view": view, "label": label, "new": new},
-        in_groups=view in COPY_ISSUES,
-        counts=counts,
-        tiles=tiles.reviewed(span[(number - 1) * TILES_PER_PAGE :][:TILES_PER_PAGE]),
-        paging={"page": number, "last": last},
-    )
+    is_refused = bool(outcome.verdict and outcome.verdict.drift and outcome.verdict.waivable)
+    if is_refused and (batch := tiles.gallery.span("drift")):
+        removed = Browser(tiles, Filters(decision="remove")).numbers("drift")
+        common["batch_removed"] = tiles.catalogue is not None and len(removed) == len(batch)
+    common["may_edit"] = visitor.edits(run, *affected)
+    first_views = ("drift" if is_refused else "", "flagged", "boxes:flagged")
+    gallery = _gallery(tiles, filters, first_views)
+    return page(request, template, **common, **gallery, pruned=False, deleted=False)
+
+
+def _gallery(tiles: Tiles, filters: Filters, first_views: Sequence[str]) -> dict[str, Any]:
+    """The values of `gallery.html`. With no view chosen, it shows the first that has any tile."""
+    browser = Browser(tiles, filters)
+    counts = browser.counts()
+    view = filters.view or next((v for v in first_views if v in counts and filters.is_plain), "all")
+    numbers = browser.numbers(view)
+    last = max(1, math.ceil(len(numbers) / TILES_PER_PAGE))
+    chosen = filters.model_copy(update={"view": view, "page": min(filters.page, last)})
+    start = (chosen.page - 1) * TILES_PER_PAGE
+    return {
+        "labels": tiles.gallery.labels(),
+        "new_labels": tiles.new_labels(),
+        "chosen": chosen,
+        "is_searchable": tiles.gallery.has_table("catalogue"),
+        "in_groups": view in COPY_ISSUES and filters.is_plain,
+        "counts": counts,
+        "tiles": tiles.reviewed(map(int, numbers[start : start + TILES_PER_PAGE])),
+        "last_page": last,
+    }
 
 
 @router.get(RUN + "/images/{number}")
-def image(number: int, request: Request, tiles: TilesDep) -> Response:
+def image(
+    number: int, request: Request, tiles: TilesDep, store: StoreDep, visitor: VisitorDep
+) -> Response:
     """What opens over the gallery."""
-    (tile,) = tiles.shown([number])
+    (tile,) = tiles.reviewed([number])
     # A box is shown on its image.
     (whole,) = [None] if tile["whole"] is None else tiles.shown([tile["whole"]])
-    picture = tiles.preview(whole or tile) or (whole or tile)["thumbnail"]
-    nearest = tiles.shown(tile["nearest"])
-    return page(request, "image.html", image=tile, whole=whole, picture=picture, nearest=nearest)
+    return page(
+        request,
+        "image.html",
+        run=tiles.run,
+        image=tile,
+        whole=whole,
+        picture=tiles.preview(whole or tile) or (whole or tile)["thumbnail"],
+        # Beside its copies, an image needs no others.
+        nearest=tiles.shown([] if tile["copies"] and not tile["examples"] else tile["nearest"]),
+        copies=tiles.reviewed(tile["copies"] or []),
+        examples=tiles.shown(tile["examples"] or []),
+        good_part=good_part(store, visitor, tiles),
+    )
 
 
 @router.get(RUN + "/report")
 def report(tiles: TilesDep, store: StoreDep) -> Response:
     return HTMLResponse(store.read(tiles.report.page))
+
+
+@router.get(RUN + "/results.{kind}")
+def inspection_results(
+    kind: Literal["csv", "parquet"], tiles: TilesDep, store: StoreDep
+) -> Response:
+    """An inspection's results, with the marks that stand."""
+    if not isinstance(tiles.results, Inspection):
+        raise not_found()
+    scratch = ScratchFolder()
+    write_marked_results(store, tiles.results, Folder.at(scratch.name), "results")
+    return _sent(scratch, f"results.{kind}", tiles.run.name)
 
 
 @router.get(RUN + "/exports/{file}")
@@ -167,20 +203,25 @@ def download(
     if file == "objects.csv" and audit.checks.summary.boxes is None:
         raise not_found()
     scratch = ScratchFolder()
-    folder = Path(scratch.name, "export")
-    export(audit, Folder.at(folder))
+    export(audit, Folder.at(Path(scratch.name, "export")))
+    return _sent(scratch, f"export/{file}", audit.run.name)
+
+
+def _sent(scratch: ScratchFolder, path: str, name: str) -> Response:
+    file = Path(scratch.name, path)
     return FileResponse(
-        folder / file,
-        filename=f"{audit.run.name}-{file}",
-        background=BackgroundTask(scratch.cleanup),
+        file, filename=f"{name}-{file.name}", background=BackgroundTask(scratch.cleanup)
     )
 
 
-def _retraining(store: Store, outcome: RunOutcome) -> dict[str, Any]:
+def _retraining(store: Store, outcome: RunOutcome, visitor: Visitor) -> dict[str, Any]:
     location = outcome.run.location
+    last_audit = next(filter(visitor.sees, store.runs(outcome.run.name, "audit")), None)
     samples, training = store.latest(location, PseudoDefects), store.latest(location, Training)
     has_sheet = samples and store.folder.exists(samples.contact_sheet)
     return {
+        "last_audit": last_audit,
+        "may_audit": last_audit and visitor.edits(last_audit),
         "selection": store.latest(location, Selection),
         "samples": samples,
         "contact_sheet": store.read(samples.contact_sheet) if samples and has_sheet else None,

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+
+import numpy as np
 
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import Fit
@@ -15,8 +18,9 @@ from lvad_ops.defects.drawing import heat_overlay
 from lvad_ops.defects.inspection.records import Inspection, ScoreCache
 from lvad_ops.defects.marks import Marks
 from lvad_ops.errors import LvadOpsError, Unavailable
-from lvad_ops.images.decode import decode
+from lvad_ops.images.decode import decode, probe
 from lvad_ops.operators.connections import open_folder
+from lvad_ops.report.catalogue import Catalogue, Mask, content_key
 from lvad_ops.report.gallery import Gallery, Tile
 from lvad_ops.report.records import Report
 from lvad_ops.scans.records import Scan
@@ -24,9 +28,10 @@ from lvad_ops.sources.reading import SourceReader
 from lvad_ops.storage.parts import PartCache
 from lvad_ops.storage.records import Run
 from lvad_ops.storage.store import Store
+from lvad_ops.storage.tables import Row
 from lvad_ops.web.access import not_found
 
-PREVIEW_SIDE = 720
+PREVIEW_SIDE = 1600
 # The API server has other work, so it leaves larger originals to their thumbnails.
 MAX_PREVIEW_PIXELS = 60_000_000
 # The same goes for a member that lies further than this into a compressed archive or a row group.
@@ -48,13 +53,21 @@ class Tiles:
     def scan(self) -> Scan:
         return self.store.step(self.results.scan, Scan)
 
-    def bare(self, numbers: list[int] | range) -> list[Tile]:
+    @cached_property
+    def catalogue(self) -> Catalogue | None:
+        return Catalogue.of(self.gallery)
+
+    @property
+    def is_audit(self) -> bool:
+        return isinstance(self.results, Checks)
+
+    def bare(self, numbers: Iterable[int]) -> list[Tile]:
         try:
             return self.gallery.tiles(numbers)
         except IndexError:
             raise not_found() from None
 
-    def shown(self, numbers: list[int] | range) -> list[Tile]:
+    def shown(self, numbers: Iterable[int]) -> list[Tile]:
         """A picture is None if the cache has been emptied since."""
         tiles = [{**t, "thumbnail": None, "heat": None, "since": None} for t in self.bare(numbers)]
         readable = [tile for tile in tiles if tile["status"] == "ok"]
@@ -62,29 +75,40 @@ class Tiles:
             self._add_pictures(readable)
         return tiles
 
-    def reviewed(self, numbers: range) -> list[Tile]:
+    def reviewed(self, numbers: Iterable[int]) -> list[Tile]:
         tiles = self.shown(numbers)
         self._add_decisions(tiles)
         if isinstance(self.results, Inspection):
-            standing = Marks(self.store, self.run.name).standing()
             for tile in tiles:
-                marked = standing.get(tile["content_id"])
-                tile["mark"] = marked and marked[0].kind
+                tile["mark"] = self._marks.get(tile["content_id"])
         return tiles
+
+    def decided(self, action: str | None) -> Mask:
+        """Which ranks have this decision or mark by now, or with None, have none."""
+        catalogue = self.catalogue
+        assert catalogue is not None
+        index, is_outdated = self._index
+        if is_outdated:
+            found = np.full(len(catalogue), action is None)
+        else:
+            found = catalogue.having("decision", action).copy()
+        contents = {content_key(each): each for each in (self._marks or index.contents)}
+        ranks = catalogue.with_contents(contents.values())
+        rows = catalogue.rows(ranks, "content", "path", "source_label")
+        for rank, row in zip(ranks, rows, strict=True):
+            content_id = contents[row["content"]]
+            if not self.is_audit:
+                found[rank] = self._marks[content_id] == action
+            elif made := self._standing({**row, "content_id": content_id}):
+                found[rank] = action == (None if made.action == "accept" else made.action)
+        return found
 
     def preview(self, tile: Tile) -> bytes | None:
         """A larger JPEG, if this server reaches the file and it has not changed."""
-        if not tile["width"] or tile["width"] * tile["height"] > MAX_PREVIEW_PIXELS:
+        is_picture = tile["status"] == "ok" or (tile["decision"] and tile["content_id"])
+        if not is_picture or (tile["width"] or 0) * (tile["height"] or 0) > MAX_PREVIEW_PIXELS:
             return None
-        with suppress(LvadOpsError, OSError, ValueError):
-            reader = SourceReader(open_folder(self.scan.source, self.scan.connection))
-            path = tile["raw_path"] or tile["path"]
-            if reader.bytes_before(path) > MAX_PREVIEW_DISTANCE:
-                return None
-            data = reader.read(path, tile["content_id"])
-            picture = decode(data, side=PREVIEW_SIDE, bit_depth=tile["bit_depth"])
-            return picture.thumbnail(PREVIEW_SIDE)
-        return None
+        return preview(self.scan, tile["raw_path"] or tile["path"], tile, PREVIEW_SIDE)
 
     def _add_pictures(self, tiles: list[Tile]) -> None:
         cache: PartCache
@@ -108,16 +132,41 @@ class Tiles:
         seen = self.scan.decisions if self.results.decisions is None else self.results.decisions
         return Decisions(self.store, self.run.name).history(after=seen)
 
-    def _add_decisions(self, tiles: list[Tile]) -> None:
-        """Set `since` to the decision that stands on each, of those made after the results."""
+    @cached_property
+    def _marks(self) -> dict[str, str]:
+        standing = {} if self.is_audit else Marks(self.store, self.run.name).standing()
+        return {content_id: mark.kind for content_id, (mark, _) in standing.items()}
+
+    @cached_property
+    def _index(self) -> tuple[DecisionIndex, bool]:
+        """The decisions that the results lack, and whether those are all that were ever made."""
         history = self._decisions_since
         # The results hold the earlier decisions, unless one of those has been undone since.
-        is_outdated = any(d.undoes and d.undoes < history[0].number for d in history)
-        index = DecisionIndex(
-            Decisions(self.store, self.run.name).history() if is_outdated else history
-        )
+        if any(d.undoes and d.undoes < history[0].number for d in history):
+            return DecisionIndex(Decisions(self.store, self.run.name).history()), True
+        return DecisionIndex(history), False
+
+    def _standing(self, file: Tile) -> Decision | None:
+        index, _ = self._index
+        files = {**index.files_seen(file["content_id"]), file["path"]: file["source_label"]}
+        return index.resolve(file["content_id"], files)[file["path"]].last
+
+    def _add_decisions(self, tiles: list[Tile]) -> None:
+        """Set `since` to the decision that stands on each, of those made after the results."""
+        _, is_outdated = self._index
         for tile in tiles:
-            files = {**index.files_seen(tile["content_id"]), tile["path"]: tile["source_label"]}
-            tile["since"] = index.resolve(tile["content_id"], files)[tile["path"]].last
+            tile["since"] = self._standing(tile)
             if is_outdated:
                 tile["decision"] = None
+
+
+def preview(scan: Scan, path: str | bytes, file: Row, side: int) -> bytes | None:
+    """A JPEG of a file of the scan's source. `file` has its `content_id` and `bit_depth`."""
+    with suppress(LvadOpsError, OSError, ValueError):
+        reader = SourceReader(open_folder(scan.source, scan.connection))
+        if reader.bytes_before(path) > MAX_PREVIEW_DISTANCE:
+            return None
+        header = probe(data := reader.read(path, file["content_id"]), find_depth=False)
+        if header.width * header.height <= MAX_PREVIEW_PIXELS:
+            return decode(data, side=side * 2 // 3, bit_depth=file["bit_depth"]).thumbnail(side)
+    return None

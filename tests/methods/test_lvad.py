@@ -10,6 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from lvad_ops import LVAD
+from lvad_ops.methods.deviation import DeviationScale
 from lvad_ops.methods.lvad import TooFewSamplesWarning
 from lvad_ops.methods.neighbourhood import Neighbourhood, votes
 from lvad_ops.methods.shells import Shells
@@ -199,11 +200,8 @@ def test_a_blank_row_is_an_outlier_even_among_varied_ones(method, level):
 def test_a_few_unrelated_points_stand_out_from_varied_ones_but_a_mixture_does_not(
     unrelated, flagged
 ):
-    rng = np.random.default_rng(0)
-    strengths = np.r_[rng.uniform(0.4, 2, 200), np.full(unrelated, 0.3)]
-    points = rng.normal(size=(len(strengths), 2048))
-    points += strengths[:, None] * rng.normal(size=2048)
+    similarity = np.r_[np.geomspace(0.22, 0.7, 200), np.full(unrelated, 0.12)]
 
-    assert (LVAD().fit_predict(points)[200:] == -1).mean() < 0.5
-    verdicts = LVAD(unrelated_similarity=0.25).fit_predict(points)
-    assert ((verdicts[200:] == -1).mean() > 0.9) == flagged
+    assert DeviationScale.fit(similarity).deviations(similarity).max() < 4
+    deviations = DeviationScale.fit(similarity, unrelated=0.2).deviations(similarity)
+    assert (deviations > 4).tolist() == [False] * 200 + [flagged] * unrelated

@@ -1,3 +1,4 @@
+import json
 import shutil
 from types import SimpleNamespace
 
@@ -12,6 +13,7 @@ from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin
 from lvad_ops.storage.store import Store
 from tests import servers
+from tests.airflow.harness import Airflow, log_in
 from tests.pictures import blue, broken_part, encoded, green, many, part, put, red
 from tests.pipelines import run_audit, run_inspection, run_training
 
@@ -85,3 +87,27 @@ def page(chromium):
     opened.set_default_timeout(90_000)
     yield opened
     opened.close()
+
+
+@pytest.fixture(scope="module")
+def airflow(tmp_path_factory, served):
+    airflow = Airflow(
+        tmp_path_factory.mktemp("airflow"),
+        prefix="/team/airflow",
+        AIRFLOW__LVAD_OPS__STORE=str(served),
+        AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS="vera:viewer,eddy:user,ola:user",
+    )
+    passwords = airflow.home / "simple_auth_manager_passwords.json.generated"
+    passwords.write_text(json.dumps({"vera": "v", "eddy": "e", "ola": "o"}))
+    with airflow.serving_pages() as airflow.process:
+        yield airflow
+
+
+@pytest.fixture(scope="module")
+def viewer(airflow):
+    return log_in(airflow.url, "vera", "v")
+
+
+@pytest.fixture(scope="module")
+def editor(airflow):
+    return log_in(airflow.url, "eddy", "e")

@@ -42,7 +42,7 @@ def test_a_user_limited_to_one_dag_sees_nothing_of_anothers_data(tmp_path, fille
         assert ida.get(f"lvad-ops/{filled.training}").status_code == 404
 
         for method, url in every_route(filled):
-            if "photos" in url.partition("?")[0] or "rollback" in url:
+            if "photos" in url.partition("?")[0] or "/models/parts/" in url:
                 # Naming her own DAG in the query must not open another's data.
                 own = url.replace("dag_id=photos", "dag_id=inspect")
                 assert ida.request(method, own, headers=WRITE).status_code == 404, url

@@ -3,7 +3,6 @@
 import base64
 import html
 import io
-import json
 import os
 import re
 import shutil
@@ -18,12 +17,15 @@ from PIL import Image
 from benchmarks.writers import as_coco, write_tar
 from lvad_ops.audits.review.decisions import Decisions
 from lvad_ops.audits.settings import AuditSettings
+from lvad_ops.defects.settings import RetrainSettings
+from lvad_ops.defects.training.select import select
+from lvad_ops.errors import LvadOpsError
 from lvad_ops.retention.prune import prune
 from lvad_ops.settings import RetentionSettings
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.records import Origin, Stop
+from lvad_ops.storage.stops import run_in_process
 from lvad_ops.storage.store import Store
-from tests.airflow.harness import Airflow, log_in
 from tests.detection import faulty_samples
 from tests.pictures import encoded, scene
 from tests.pipelines import run_audit
@@ -32,30 +34,6 @@ from tests.web.conftest import HOSTILE
 WRITE = {"X-Lvad-Ops": "1"}
 
 pytestmark = pytest.mark.usefixtures("store_folder")
-
-
-@pytest.fixture(scope="module")
-def airflow(tmp_path_factory, served):
-    airflow = Airflow(
-        tmp_path_factory.mktemp("airflow"),
-        prefix="/team/airflow",
-        AIRFLOW__LVAD_OPS__STORE=str(served),
-        AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS="vera:viewer,eddy:user",
-    )
-    passwords = airflow.home / "simple_auth_manager_passwords.json.generated"
-    passwords.write_text(json.dumps({"vera": "v", "eddy": "e"}))
-    with airflow.serving_pages() as airflow.process:
-        yield airflow
-
-
-@pytest.fixture(scope="module")
-def viewer(airflow):
-    return log_in(airflow.url, "vera", "v")
-
-
-@pytest.fixture(scope="module")
-def editor(airflow):
-    return log_in(airflow.url, "eddy", "e")
 
 
 def get(client, path, **query):
@@ -85,7 +63,10 @@ def every_route(filled):
     _, name, pipeline, key = filled.drifted.split("/")
     for path, methods in app.openapi()["paths"].items():
         named = "parts" if path.startswith("/models") else name
-        url = path.format(name=named, pipeline=pipeline, key=key, number=0, file="clean.csv")
+        values = {"number": 0, "file": "clean.csv", "version": "v1", "kind": "csv"}
+        url = path.format(name=named, pipeline=pipeline, key=key, **values)
+        if "/results." in url:
+            url = url.replace(filled.drifted, filled.inspection)
         yield from ((method, f"lvad-ops{url}?dag_id=photos&run_id=none") for method in methods)
 
 
@@ -94,7 +75,7 @@ def test_every_route_needs_a_login_and_every_write_the_right_and_the_header(
 ):
     routes = list(every_route(filled))
     anonymous = httpx.Client(base_url=f"{airflow.url}/", trust_env=False, timeout=120)
-    assert sum(method == "post" for method, _ in routes) == 6
+    assert sum(method == "post" for method, _ in routes) == 7
 
     for method, url in routes:
         assert anonymous.request(method, url, headers=WRITE).status_code == 401, url
@@ -119,6 +100,11 @@ def test_every_route_needs_a_login_and_every_write_the_right_and_the_header(
         "{first}/images/99999",
         "{first}/images/-1",
         "{inspection}/exports/clean.csv",
+        "{inspection}/map",
+        "{inspection}?similar=0",
+        "{first}/results.csv",
+        "{first}?similar=99999",
+        "models/parts/v9",
     ],
 )
 def test_what_the_store_does_not_list_is_not_found(viewer, filled, path):
@@ -136,8 +122,10 @@ def test_all_links_keep_the_prefix_and_lead_somewhere_and_names_stay_text(editor
                 map(html.unescape, re.findall(r'(?:href|src)="(?!data:)(.*?)"', answer.text))
             )
             assert all(link.startswith("/team/airflow/lvad-ops/") for link in links)
-            waiting += links - seen
-            seen |= links
+            # A map has a link for each image, and each leads to a gallery with links of its own.
+            kinds = {re.sub(r".*similar=.*", "", link): link for link in links}
+            waiting += (link for kind, link in kinds.items() if kind not in seen)
+            seen |= kinds.keys()
     assert len(seen) > 25
 
 
@@ -306,7 +294,7 @@ def test_boxes_in_an_archive_are_drawn_on_their_images_and_reviewed(
         r"Nearest normal boxes in red.*train/\d+\.png#1", opened["train/00.png#2"], re.S
     )
     preview = re.search(r'base64,(.*?)"', opened["train/05.png#1"])[1]
-    assert Image.open(io.BytesIO(base64.b64decode(preview))).size == (720, 540)
+    assert Image.open(io.BytesIO(base64.b64decode(preview))).size == (800, 600)
     assert "<img src=x" not in page + opened["train/05.png#1"]
 
     decide(
@@ -320,3 +308,87 @@ def test_boxes_in_an_archive_are_drawn_on_their_images_and_reviewed(
         "train/02.png#6": "remove",
     }
     assert "removed by eddy" in get(editor, run, view="boxes:bad_box")
+
+
+def shown(client, run, **query):
+    return list(tiles(get(client, run, **query)))
+
+
+def test_files_are_found_by_name_sorted_and_compared(viewer, filled):
+    assert shown(viewer, filled.first, q="RED 05") == shown(viewer, filled.first, q=" 05 red")
+    assert len(shown(viewer, filled.first, q="red/05")) == 10
+    assert shown(viewer, filled.first, q="x.jpg") == ["red/x.jpg"]
+    assert shown(viewer, filled.first, q=".*") == shown(viewer, filled.first, q="%") == []
+    assert "<img src=x" not in get(viewer, filled.first, q=HOSTILE, suggested=HOSTILE)
+
+    names = [shown(viewer, filled.first, sort="name", page=page) for page in (1, 2)]
+    assert names[0] + names[1] == sorted(set(names[0] + names[1]))
+    assert len(names[0] + names[1]) == 82
+    assert shown(viewer, filled.first, sort="highest")[0] == f"red/{HOSTILE}.tif"
+
+    number = tiles(get(viewer, filled.drifted, view="all", q="new003"))["red/new003.png"]
+    alike = shown(viewer, filled.drifted, view="all", similar=number)
+    assert alike[0] == "red/new003.png"
+    assert sum("new" in path for path in alike[:16]) == 15
+    assert viewer.get(f"lvad-ops/{filled.first}?region=0,0,2,x").status_code == 422
+
+
+def test_decisions_filter_the_gallery_at_once_and_after_the_next_audit(
+    editor, filled, store_folder, tiny
+):
+    decide(editor, filled.drifted, "remove", ["red/new000.png"], "drift").raise_for_status()
+    decide(editor, filled.drifted, "keep", ["red/new001.png"], "drift").raise_for_status()
+    source = filled.root.parent / "photos"
+    (source / "red/059.png").rename(source / "red/moved.png")
+    gone = (source / "red/058.png").rename(source.parent / "058.png")
+    try:
+        later = run_audit(Store(Folder.at(store_folder)), source, AuditSettings(**tiny), "photos")
+    finally:
+        (source / "red/moved.png").rename(source / "red/059.png")
+        gone.rename(source / "red/058.png")
+
+    for run in (filled.drifted, later.step.run_location):
+        assert shown(editor, run, decision="remove") == ["red/new000.png"]
+        assert shown(editor, run, decision="keep") == ["red/new001.png"]
+    assert len(shown(editor, filled.drifted, view="drift", decision="none")) == 13
+    assert len(shown(editor, filled.drifted, view="added")) == 15
+    assert shown(editor, run, view="skipped") == ["red/new000.png"]
+    assert shown(editor, run, view="gone") == ["red/058.png"]
+    assert "was red/059.png" in get(editor, run, view="renamed")
+    assert "A later audit" in get(editor, filled.drifted)
+
+
+def test_an_unreadable_file_cannot_be_kept(editor, filled):
+    refused = decide(editor, filled.drifted, "keep", ["red/x.jpg"], "unreadable")
+
+    assert (refused.status_code, "red/x.jpg cannot be read" in refused.text) == (409, True)
+
+
+def test_a_copy_opens_beside_its_original_and_the_overviews_count_is_its_lists(viewer, filled):
+    number = tiles(get(viewer, filled.first))["red/again.png"]
+    opened = get(viewer, f"{filled.first}/images/{number}")
+    assert ("red/001.png" in opened, opened.count("data:image/jpeg")) == (True, 2)
+
+    row = re.search(r"<b>photos</b>.*?</tr>", get(viewer, ""), re.DOTALL)[0]
+    counted = re.search(r'new=True"><b>(\d+)', row)
+    listed = shown(viewer, filled.drifted, view="flagged", new=True)
+    assert int(counted[1] if counted else 0) == len(listed)
+
+
+def test_a_retraining_with_no_audit_or_no_new_images_says_why(viewer, store_folder, small):
+    store, reasons = Store(Folder.at(store_folder)), {}
+    for name in ("unaudited", "parts"):
+        with pytest.raises(LvadOpsError), run_in_process(store, name, "retrain") as origin:
+            select(store, name, origin, RetrainSettings(**small, seed=1, tolerance=1), None)
+        reasons[name] = get(viewer, next(store.runs(name, "retrain")).location)
+
+    assert "Retraining: No audit of unaudited has passed its gate" in get(viewer, "")
+    assert "those of the last accepted audit, of 20" in reasons["parts"]
+    assert "See the last audit" in reasons["parts"]
+
+
+def test_an_invalid_login_is_named_as_such(airflow, filled):
+    stale = httpx.Client(base_url=f"{airflow.url}/", trust_env=False, cookies={"_token": "a.b.c"})
+
+    assert "your login has expired" in stale.get(f"lvad-ops/{filled.first}").text
+    assert "Log in again" in stale.post(f"lvad-ops/{filled.drifted}/accept", headers=WRITE).text

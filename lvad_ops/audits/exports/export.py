@@ -12,6 +12,7 @@ from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import OBJECTS
 from lvad_ops.errors import InputError
 from lvad_ops.gates.records import Verdict
+from lvad_ops.report.downloads import write_table
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.tables import Workspace
 
@@ -68,5 +69,5 @@ def _write_tables(
     tables.write_tables(db, stored, audit, folder, "")
     if boxes:
         batches = db.batches(f"FROM objects ORDER BY {WORST_BOX_FIRST}", objects=boxes.objects)
-        tables.write_table(folder, "objects", OBJECTS, batches)
+        write_table(folder, "objects", OBJECTS, batches)
     return [folder.locate(name) for name in names]

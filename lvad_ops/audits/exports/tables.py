@@ -11,16 +11,15 @@ from lvad_ops.audits.exports.extra_columns import ExtraColumns, read_extras
 from lvad_ops.audits.review.apply_decisions import Decided
 from lvad_ops.audits.stored import StoredAudit
 from lvad_ops.audits.summary import CLEAN, FINDINGS
-from lvad_ops.sources import manifest, spreadsheet
+from lvad_ops.report.downloads import write_table
+from lvad_ops.sources import manifest
 from lvad_ops.sources.archives.base import Address
 from lvad_ops.storage.folder import Folder
 from lvad_ops.storage.tables import (
     Relation,
     Row,
     Workspace,
-    read_batches,
     to_batches,
-    write_batches,
 )
 
 IS_CLEAN = "status = 'ok' AND NOT flagged AND NOT held_back"
@@ -63,15 +62,6 @@ def write_tables(
         extras=extras,
     )
     write("findings", FINDINGS, findings)
-
-
-def write_table(
-    folder: Folder, stem: str, schema: pa.Schema, batches: Iterator[pa.RecordBatch]
-) -> None:
-    write_batches(folder, f"{stem}.parquet", schema, batches)
-    rows = (row for batch in read_batches(folder, f"{stem}.parquet") for row in batch.to_pylist())
-    with folder.writing(f"{stem}.csv") as file:
-        spreadsheet.write(file, schema.names, rows)
 
 
 def count_clean(db: Workspace, results: Relation) -> dict[str, int]:

@@ -152,7 +152,12 @@ def _with_findings_of(
         ),
         carried AS (
             SELECT f.* EXCLUDE (image_id, label) REPLACE (
-                p.path AS path, if(contains(reason, $marker), reason, reason || $note) AS reason
+                p.path AS path,
+                -- That audit's score would stand beside today's.
+                regexp_replace(
+                    if(contains(reason, $marker), reason, reason || $note),
+                    '^Lies [-0-9.]+ deviations from', 'Lay far from'
+                ) AS reason
             )
             FROM lasting f JOIN present p
                 ON f.image_id = p.image_id AND f.label IS NOT DISTINCT FROM p.label

@@ -55,6 +55,8 @@ def decide(
             raise InputError("This data set has no boxes.")
         matched = _match_paths(db, audit.results, boxes, choice.paths, source)
         chosen = _choose(db, audit, choice, action, matched)
+        if action != "remove":
+            chosen = _without_unreadable(db, chosen, choice, source)
         targets = _targets(db, audit, chosen, action)
         if boxes and action == "relabel" and targets:
             if choice.issue is None:
@@ -155,6 +157,20 @@ def _choose(
         keeps_copies=sweeps_copies and action == "keep",
         copy_issues=list(COPY_ISSUES),
     )
+
+
+def _without_unreadable(db: Workspace, chosen: Relation, choice: Choice, source: str) -> Relation:
+    """No unreadable file can be clean. Naming one is an error, and a folder's are passed by."""
+    named = db.value(
+        "SELECT min(path) FROM chosen WHERE status = 'unreadable' AND path IN $names::VARCHAR[]",
+        chosen=chosen,
+        names=[name for path in choice.paths for name in spellings(path, source)],
+    )
+    if named:
+        raise InputError(
+            f"{named} cannot be read, so it cannot be kept or relabelled. Mend or remove it."
+        )
+    return db.table("FROM chosen WHERE status <> 'unreadable'", chosen=chosen)
 
 
 def _targets(db: Workspace, audit: Decided, chosen: Relation, action: Action) -> list[Target]:

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import numpy as np
+import pyarrow as pa
+
 from lvad_ops.audits.boxes.tiles import BoxTiles
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
+from lvad_ops.audits.features import FeatureCache
+from lvad_ops.methods.deviation import directions
+from lvad_ops.methods.principal_axes import principal_axes
+from lvad_ops.report.catalogue import KEY_LENGTH, KEY_WIDTH, KEYS
 from lvad_ops.report.gallery import Gallery
 from lvad_ops.report.gallery_layout import lay_out
 from lvad_ops.storage.tables import Relation, Workspace
 
 NEAREST_SHOWN = 4
+_AXES_SAMPLE = 1000
 
 
 def lay_out_audit(
@@ -18,8 +26,12 @@ def lay_out_audit(
     findings: Relation,
     neighbours: Relation,
     boxes: BoxTiles | None,
-) -> None:
-    """Beside the common views, an audit has one for drift and one for each issue."""
+    changes: Relation,
+) -> Relation:
+    """Beside the common views, an audit has those for drift, each issue and each kind of change.
+
+    Returns all that has a tile, with its `rank`.
+    """
     entries = db.table(
         """
         -- Where a batch was refused, this view holds just what accepting or removing it applies to.
@@ -29,7 +41,10 @@ def lay_out_audit(
         -- A copy is shown after the file that its group keeps.
         UNION ALL SELECT issue, unnest([duplicate_of, f.path]), f.path, unnest([rank, rank + 0.5])
         FROM findings f JOIN ranked ON ranked.path = duplicate_of WHERE issue IN $copy_issues
+        UNION ALL SELECT change, path, path, rank FROM changes JOIN ranked USING (path)
+        WHERE change IN ('added', 'changed', 'renamed')
         """,
+        changes=changes,
         ranked=ranked,
         findings=findings,
         copy_issues=list(COPY_ISSUES),
@@ -45,7 +60,65 @@ def lay_out_audit(
                 (nearby, nearby_boxes),
             )
         )
+    ranked = _with_companions(db, ranked, changes)
     lay_out(db, gallery, ranked, entries, nearby)
+    return ranked
+
+
+def _with_companions(db: Workspace, ranked: Relation, changes: Relation) -> Relation:
+    """Add what an opened image is shown with, and a row for each file that has left the source."""
+    return db.table(
+        f"""
+        WITH groups AS (
+            SELECT duplicate_group,
+                   members: list(rank ORDER BY flagged, rank)[:{NEAREST_SHOWN + 1}]
+            FROM ranked WHERE status = 'ok' AND duplicate_group IS NOT NULL GROUP BY ALL
+        ),
+        typical AS (
+            SELECT suggested_label: label, of_boxes: whole IS NOT NULL,
+                   examples: arg_min(rank, abs(score), {NEAREST_SHOWN})
+            FROM ranked WHERE status = 'ok' AND NOT flagged GROUP BY ALL
+        )
+        SELECT r.*, previous_path, examples,
+               copies: [member FOR member IN members IF member <> r.rank][:{NEAREST_SHOWN}]
+        FROM ranked r LEFT JOIN groups USING (duplicate_group)
+        LEFT JOIN typical t ON t.suggested_label = r.suggested_label AND of_boxes = (whole NOTNULL)
+        LEFT JOIN (FROM changes WHERE change = 'renamed') USING (path)
+        UNION ALL BY NAME
+        SELECT path, status: 'gone', reason: 'is no longer in the source', flagged: false,
+               rank: (SELECT count(*) FROM ranked) - 1 + row_number() OVER (ORDER BY path)
+        FROM changes ANTI JOIN ranked USING (path) WHERE change = 'removed'
+        """,
+        ranked=ranked,
+        changes=changes,
+    )
+
+
+def write_keys(db: Workspace, gallery: Gallery, ranked: Relation, features: FeatureCache) -> None:
+    """Store each embedding's first principal components, for similar images and for the map."""
+    # A box that was not embedded has its image's place in the cache.
+    embedded = db.table(
+        'SELECT part, "row", position: rank '
+        "FROM (FROM ranked UNION ALL BY NAME SELECT is_crop: true WHERE false) "
+        "WHERE status = 'ok' AND is_crop IS NOT false",
+        ranked=ranked,
+    )
+    sample = db.table(
+        f"FROM embedded ORDER BY hash(position) LIMIT {_AXES_SAMPLE}", embedded=embedded
+    )
+    keys = np.zeros((db.count(ranked), KEY_WIDTH), np.int8)
+    if parts := sorted(features.stream(db, sample), key=lambda part: min(part[0])):
+        origin, axes = principal_axes(directions(np.concatenate([v for _, v in parts])), KEY_WIDTH)
+        for ranks, vectors in features.stream(db, embedded):
+            points = (directions(vectors) - origin) @ axes
+            # The one image of a data set lies at the origin, and must have a key too.
+            points[:, 0] += 1e-6
+            lengths = np.linalg.norm(points, axis=1, keepdims=True)
+            keys[ranks, : axes.shape[1]] = (KEY_LENGTH * points / lengths).round()
+    column = pa.FixedSizeBinaryArray.from_buffers(
+        KEYS[0].type, len(keys), [None, pa.py_buffer(keys)]
+    )
+    gallery.write_table("keys", KEYS, pa.table([column], schema=KEYS).to_batches(2**16))
 
 
 def _nearest_normal(db: Workspace, ranked: Relation, neighbours: Relation) -> Relation:

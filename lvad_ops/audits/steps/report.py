@@ -5,7 +5,7 @@ from __future__ import annotations
 from lvad_ops.audits import gate_wording, report_cards, wording
 from lvad_ops.audits.boxes.tiles import box_tiles
 from lvad_ops.audits.records import NEIGHBOURS
-from lvad_ops.audits.steps.gallery import lay_out_audit
+from lvad_ops.audits.steps.gallery import lay_out_audit, write_keys
 from lvad_ops.audits.steps.gate import judge, unchecked_limits
 from lvad_ops.audits.steps.results import current_checks
 from lvad_ops.audits.stored import StoredAudit
@@ -34,6 +34,7 @@ def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
         images = db.read(folder, audit.fit.index, INDEX)
         ranked = rank(db, results, images, db.read(folder, audit.scan.files, FILES))
         boxes = box_tiles(db, audit, ranked, images) if summary.boxes else None
+        changes = db.read(folder, checks.changes, CHANGES)
         values = {
             "backbone": audit.fit.backbone,
             "image_size": audit.fit.image_size,
@@ -49,12 +50,14 @@ def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
             else {},
             "objects": folder.locate(checks.objects),
             "cards_per_issue": report_cards.CARDS_PER_ISSUE,
-            "changes": report_cards.first_changes(db, db.read(folder, checks.changes, CHANGES)),
+            "changes": report_cards.first_changes(db, changes),
             "findings": folder.locate(checks.findings),
             "clean": folder.locate(checks.clean),
         }
         template = _templates.get_template("audit.html")
         step = write_report(db, store, checks, results, template, values)
         neighbours = db.read(folder, audit.scores.neighbours, NEIGHBOURS)
-        lay_out_audit(db, Gallery(store, step), ranked, findings, neighbours, boxes)
+        gallery = Gallery(store, step)
+        ranked = lay_out_audit(db, gallery, ranked, findings, neighbours, boxes, changes)
+        write_keys(db, gallery, ranked, audit.features)
     return store.commit(step)

@@ -116,8 +116,9 @@ def current_checks(store: Store, checks: Checks) -> Checks:
 
 def _count_decided(db: Workspace, results: Relation) -> dict[str, Any]:
     (counts,) = db.rows(
-        "SELECT removed: count(*) FILTER (decision = 'remove'), drifted: count(*) FILTER (drifted) "
-        "FROM results",
+        "SELECT removed: count(*) FILTER (decision = 'remove'), "
+        "drifted: count(*) FILTER (drifted), "
+        "newly_flagged: count(*) FILTER (new) FROM results",
         results=results,
     )
     issues = db.rows(

@@ -65,7 +65,8 @@ def select(
     from reviewers' marks, and from the folders `validation` and `defects`.
     Raise `NothingToDo` if the images and settings are those of the last candidate.
     """
-    verdict = verdict or last_accepted(store, name)
+    # The run begins first, so that the pages can say why it ends here.
+    run, verdict = store.start_run(name, "retrain", origin), verdict or last_accepted(store, name)
     if verdict is None:
         raise InputError(
             f"No audit of {name} has passed its gate, so there is nothing to train on."
@@ -73,7 +74,7 @@ def select(
     audit = StoredAudit.judged_by(store, verdict)
     if not audit.scan.has_pixels:
         raise InputError(f"The last accepted audit of {name} is of embeddings, and not of images.")
-    run, models, scanned = store.start_run(name, "retrain", origin), Models(store, name), audit.scan
+    models, scanned = Models(store, name), audit.scan
 
     with Workspace() as db:
         apart = _set_apart(db, store, run, scanned, validation, defects, settings.label)
@@ -125,7 +126,9 @@ def select(
     last = next(store.steps(name, "retrain", Evaluation), None)
     if last and last.digest == step.digest and _is_final(store, last, models, needs_approval):
         raise NothingToDo(
-            f"The images and settings are those that {last.version} was trained with."
+            f"The images and settings are those that {last.version} was trained with. The images "
+            f"are those of the last accepted audit, of {audit.run.started:%Y-%m-%d %H:%M} UTC. To "
+            "train on files that came later, audit them first."
         )
     write_batches(store.folder, step.images, SELECTED, to_batches(chosen, SELECTED))
     return store.commit(step)

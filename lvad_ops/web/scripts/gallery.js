@@ -1,185 +1,10 @@
-// Theme, buttons that post, and the gallery's mouse and keys. Text from the data only ever goes
-// into textContent; the viewer's markup is escaped by the server.
-"use strict";
-
-const DOUBLE_CLICK_MS = 500;
-const GATE_WAIT_MS = 30_000;
-
-const one = (selector) => document.querySelector(selector);
-const all = (selector) => [...document.querySelectorAll(selector)];
-
-// Airflow passes no theme in, but the frame shares its origin.
-function followTheme() {
-  const airflow = window.frameElement?.ownerDocument.documentElement;
-  if (!airflow) return;
-  const copy = () => {
-    document.documentElement.style.colorScheme = airflow.classList.contains("dark") ? "dark" : "light";
-  };
-  const observer = new MutationObserver(copy);
-  observer.observe(airflow, { attributeFilter: ["class"] });
-  addEventListener("pagehide", () => observer.disconnect());
-  copy();
-}
-
-function toast(text, { failed = false, undo = false } = {}) {
-  one("#toast span").textContent = text;
-  one("#toast [data-undo]").hidden = !undo;
-  one("#toast").classList.toggle("failed", failed);
-  one("#toast").hidden = false;
-}
-
-// Resolves to null after it has shown why the server refused.
-async function post(url, body) {
-  try {
-    const response = await fetch(url, {
-      method: "POST",
-      headers: { "Content-Type": "application/json", "X-Lvad-Ops": "1" },
-      body: JSON.stringify(body),
-    });
-    const answer = await response.json();
-    if (response.ok) return answer;
-    toast(typeof answer.detail === "string" ? answer.detail : "The request failed.", { failed: true });
-  } catch {
-    toast("Airflow did not answer. Reload to see whether that was saved.", { failed: true });
-  }
-  return null;
-}
-
-// The first half of a double-click changes what the second would mean: the next image is current,
-// a question is waiting, or another button lies under the pointer. So the second never arrives.
-function ignoreDoublePresses() {
-  let last = {};
-  const drop = (event) => {
-    event.preventDefault();
-    event.stopPropagation();
-  };
-  addEventListener("click", (event) => {
-    const button = event.target.closest("button");
-    // The browser counts neither presses of a key nor clicks between which the pointer slipped.
-    const isTooSoon = button && button === last.button && event.timeStamp - last.at < DOUBLE_CLICK_MS;
-    last = { button, at: event.timeStamp };
-    const acts = event.target.closest("button, .tile, #viewer") && !event.target.closest("input, label");
-    if (acts && (event.detail > 1 || isTooSoon)) drop(event);
-  }, { capture: true });
-  addEventListener("keydown", (event) => {
-    if (event.repeat && event.key === "Enter") drop(event);
-  }, { capture: true });
-}
-
-// Reloaded at once, the page would tell the user to clear the task that has just been cleared.
-async function waitForGate() {
-  toast("Saved. Airflow is running the gate again, to update the asset.");
-  const deadline = Date.now() + GATE_WAIT_MS;
-  while (Date.now() < deadline) {
-    await new Promise((resume) => setTimeout(resume, 1000));
-    const html = await fetch(location.href).then((response) => response.text(), () => "");
-    if (!new DOMParser().parseFromString(html, "text/html").querySelector(".asset-behind")) return;
-  }
-}
-
-function wirePostButton(button) {
-  const text = button.textContent;
-  const rest = () => {
-    button.classList.remove("asking");
-    button.textContent = text;
-  };
-  // A button that is truly disabled would lose the focus, and the keyboard its place.
-  const lockAll = (locked) => {
-    for (const each of all("[data-post]")) each.setAttribute("aria-disabled", locked);
-  };
-  button.addEventListener("blur", rest);
-  button.addEventListener("keydown", ({ key }) => key === "Escape" && rest());
-  button.addEventListener("click", async () => {
-    if (button.getAttribute("aria-disabled") === "true") return;
-    if (button.dataset.confirm && !button.classList.contains("asking")) {
-      button.classList.add("asking");
-      button.textContent = button.dataset.confirm;
-      return;
-    }
-    // The lock lasts until the reload, as the page is out of date from here on.
-    lockAll(true);
-    const answer = await post(button.dataset.post, JSON.parse(button.dataset.body));
-    // Only Airflow's own API can clear a task. If that fails, the reloaded page says what remains.
-    const last = answer?.next ? await post(answer.next.url, answer.next.body) : answer;
-    if (last?.task_instances?.length) await waitForGate();
-    if (answer) return location.reload();
-    lockAll(false);
-    rest();
-  });
-}
+// The gallery's mouse and keys.
 
 // Only relabelling by suggestion is saved as several decisions, one for each class.
 function describe(decisions) {
   if (decisions.length === 1) return decisions[0].text;
   const images = decisions.flatMap(({ tiles }) => tiles).length;
   return `relabel ${images} images as suggested, into ${decisions.length} classes`;
-}
-
-// The field for the right class, and the question that it asks about a class it does not know.
-class LabelField {
-  input = one("#new-label");
-  question = one("#label-question");
-
-  constructor() {
-    this.input.addEventListener("input", () => this.dropQuestion());
-  }
-
-  // The server trims and normalises a label in the same way.
-  typed = () => this.input.value.trim().normalize("NFC");
-  known = () => [...new Set(all("#labels option").map((option) => option.value.normalize("NFC")))];
-  hasFocus = () => document.activeElement === this.input || this.question.contains(document.activeElement);
-
-  focus() {
-    this.input.focus();
-    this.input.select();
-  }
-
-  clear() {
-    this.input.value = "";
-    this.dropQuestion();
-  }
-
-  dropQuestion() {
-    this.question.hidden = true;
-  }
-
-  // Says what an empty field would do. An open question was about other tiles, so it goes.
-  aimAt(tiles) {
-    this.dropQuestion();
-    const suggestions = new Set(tiles.map((tile) => tile.dataset.suggested));
-    const [first] = suggestions;
-    if (suggestions.size > 1) this.input.placeholder = "Each one's suggestion";
-    else this.input.placeholder = first ? `Suggested: ${first}` : "Class";
-  }
-
-  // Returns a function that forgets it again.
-  learn(label) {
-    const option = new Option("", label);
-    if (!this.known().includes(label)) one("#labels").append(option);
-    return () => option.remove();
-  }
-
-  // Calls `use` with the typed class if it is known, and else with the reviewer's answer, if any.
-  confirm(use) {
-    const label = this.typed();
-    if (this.known().includes(label)) return use(label);
-    const plain = (name) => name.toLowerCase().replace(/\s/g, "");
-    const answer = (text, name, className) => {
-      const button = Object.assign(document.createElement("button"), { type: "button", className });
-      button.textContent = text;
-      button.addEventListener("click", () => use(name));
-      return button;
-    };
-    const alike = this.known().filter((name) => plain(name) === plain(label));
-    this.question.hidden = false;
-    this.question.querySelector("[role=alert]").textContent = `This audit has no class “${label}”.`;
-    this.question.querySelector(".answers").replaceChildren(
-      ...alike.map((name) => answer(`Use “${name}”`, name, "primary")),
-      answer(`Make the new class “${label}”`, label, ""),
-    );
-    // The focus stays in the field, where a typo can be mended and a second Enter confirms nothing.
-    this.input.focus();
-  }
 }
 
 class Gallery {
@@ -189,7 +14,7 @@ class Gallery {
   field = one("#new-label") && new LabelField();
   current = null;
   unsaved = 0;
-  isLoading = false;
+  viewer = new Viewer();
   // For each action of the reviewer, the decisions that it was saved as.
   made = [];
   // Keys come faster than answers, and decisions must be recorded in the order they were made.
@@ -197,7 +22,6 @@ class Gallery {
 
   constructor(root) {
     this.data = root.dataset;
-    this.controlsHome = one("#controls")?.parentElement;
     for (const tile of this.tiles) {
       tile.addEventListener("click", (event) => this.click(tile, event));
       tile.addEventListener("focusin", () => this.makeCurrent(tile));
@@ -223,13 +47,35 @@ class Gallery {
       link.addEventListener("click", (event) => afterSaving(event, () => link.click()));
     }
     const filters = one("#gallery form");
-    filters.addEventListener("change", () => filters.requestSubmit());
+    filters.addEventListener("change", ({ target }) => {
+      // A file that is sought by its name, or that is decided on, may well not be flagged.
+      const isSought = ["q", "decision"].includes(target.name) && !["", "none"].includes(target.value);
+      const { view } = filters.elements;
+      if (isSought) view.value = view.value.startsWith("boxes:") ? "boxes:all" : "all";
+      filters.requestSubmit();
+    });
     filters.addEventListener("submit", (event) => afterSaving(event, () => filters.submit()));
+    this.rememberHeat();
+    this.arrive();
+  }
+
+  rememberHeat() {
+    const heat = one("#show-heat");
+    if (!heat) return;
+    heat.checked = sessionStorage.getItem("lvad-ops heat") !== "false";
+    heat.addEventListener("change", () => sessionStorage.setItem("lvad-ops heat", heat.checked));
+  }
+
+  // Carries on from an arrow key that went past the end of another page.
+  arrive() {
+    const [, end, opened] = location.hash.match(/^#(first|last)(-open)?$/) ?? [];
+    if (end) this.focus(this.tiles.at(end === "first" ? 0 : -1));
+    if (opened) this.open();
   }
 
   box = (tile) => tile?.querySelector("input");
   selection = () => this.tiles.filter((tile) => this.box(tile)?.checked);
-  isOpen = () => !one("#viewer").hidden;
+  isOpen = () => this.viewer.isOpen();
 
   targets() {
     const selected = this.isOpen() ? [] : this.selection();
@@ -279,7 +125,11 @@ class Gallery {
   }
 
   move(steps) {
-    this.focus(this.tiles[this.current ? this.tiles.indexOf(this.current) + steps : 0]);
+    const place = this.current ? this.tiles.indexOf(this.current) + steps : 0;
+    const link = !this.tiles[place] && one(place < 0 ? "[rel=prev]" : "[rel=next]");
+    if (!link) return this.focus(this.tiles[place]);
+    link.hash = `${place < 0 ? "last" : "first"}${this.isOpen() ? "-open" : ""}`;
+    link.click();
   }
 
   moveRow(direction) {
@@ -287,26 +137,14 @@ class Gallery {
     this.move(direction * row.length);
   }
 
-  async open() {
-    const tile = this.current;
-    if (!tile) return;
-    one("#viewer").hidden = false;
+  open() {
+    if (!this.current) return;
+    this.viewer.show(`${this.data.run}/images/${this.current.dataset.tile}`);
     this.field?.aimAt(this.targets());
-    if (this.controlsHome && !one("#viewer #controls")) one("#viewer-controls").append(one("#controls"));
-    // No key may decide on an image that is not yet shown.
-    this.isLoading = true;
-    one("#viewer-content").style.visibility = "hidden";
-    const response = await fetch(`${this.data.run}/images/${tile.dataset.tile}`).catch(() => null);
-    const markup = response?.ok ? await response.text() : "This image could not be loaded.";
-    if (tile !== this.current) return;
-    one("#viewer-content").innerHTML = markup;
-    one("#viewer-content").style.visibility = "";
-    this.isLoading = false;
   }
 
   close() {
-    one("#viewer").hidden = true;
-    this.controlsHome?.append(one("#controls"));
+    this.viewer.hide();
     this.field?.aimAt(this.targets());
     this.current?.focus();
   }
@@ -318,7 +156,7 @@ class Gallery {
   }
 
   decide(action) {
-    if (this.isOpen() && this.isLoading) return;
+    if (this.isOpen() && this.viewer.isLoading) return;
     const tiles = this.targets();
     if (!tiles.length) return toast("Select an image first.");
     if (this.data.pipeline === "inspect") return this.markAs(action, tiles);
@@ -416,6 +254,7 @@ class Gallery {
     const badge = tile.querySelector(".decided");
     const before = [badge.textContent, tile.classList.contains("settled")];
     badge.textContent = text;
+    if (tile === this.current) one(".about .decided")?.replaceChildren(text);
     tile.classList.toggle("settled", settled);
     return before;
   }
@@ -449,22 +288,20 @@ class Gallery {
       arrowdown: () => this.moveRow(1),
       enter: () => (this.isOpen() ? this.close() : this.open()),
       escape: () => (this.isOpen() ? this.close() : this.select(this.tiles, false)),
+      "+": () => this.viewer.zoomBy(1),
+      "=": () => this.viewer.zoomBy(1),
+      "-": () => this.viewer.zoomBy(-1),
+      "/": () => !this.isOpen() && one("[name=q]")?.select(),
+      s: () => this.isOpen() && !this.viewer.isLoading && this.queue.then(() => one("[data-similar]")?.click()),
       h: () => one("#show-heat")?.click(),
       n: () => one("[rel=next]")?.click(),
       p: () => one("[rel=prev]")?.click(),
     };
     const key = event.key.toLowerCase();
-    const isTheControls = target.matches("select")
+    const isTheControls = target.matches("select, [type=search]")
       || (target.matches("a, button, .toolbar [type=checkbox]") && ["enter", " "].includes(key));
     if (!Object.hasOwn(keys, key) || isTheControls) return;
     event.preventDefault();
     keys[key]();
   }
 }
-
-followTheme();
-ignoreDoublePresses();
-document.addEventListener("DOMContentLoaded", () => {
-  all("[data-post]").forEach(wirePostButton);
-  if (one("#gallery")) new Gallery(one("#gallery"));
-});
