@@ -21,11 +21,17 @@ PAGES = {
     "Outliers, second page": "?view=outlier&page=2",
     "One class, middle page": "?view=all&label=c3&page={middle}",
     "An opened image": "/images/5",
+    "A search": "?view=all&q=c3+1",
+    "Sorted by name": "?view=all&sort=name",
+    "Undecided": "?view=all&decision=none",
+    "Similar images": "?view=all&similar=5",
+    "Classes": "/classes",
+    "The map": "/map",
 }
 
 
 def measure(client: httpx.Client, runs: dict[int, str]) -> None:
-    tables.header("Page", *(f"{rows:,} rows, ms" for rows in runs), "Ratio")
+    tables.header("Page", *(f"{rows:,} rows, ms" for rows in runs), "Ratio", "First request, ms")
     for title, page in PAGES.items():
         times: dict[int, list[float]] = {rows: [] for rows in runs}
         for _ in range(ROUNDS):
@@ -33,9 +39,16 @@ def measure(client: httpx.Client, runs: dict[int, str]) -> None:
                 start = time.perf_counter()
                 answer = client.get(f"lvad-ops/{run}{page.format(middle=rows // CLASSES // 96)}")
                 times[rows].append(time.perf_counter() - start)
-                assert answer.text.count("data:image/jpeg") in (5, 48), answer.text[-500:]
+                pictures = answer.raise_for_status().text.count("data:image/jpeg")
+                assert pictures in ((0,) if page in ("/classes", "/map") else (5, 48)), page
         small, large = (1000 * statistics.median(each) for each in times.values())
-        tables.row(title, f"{small:.0f}", f"{large:.0f}", f"{large / small:.2f}x")
+        tables.row(
+            title,
+            f"{small:.0f}",
+            f"{large:.0f}",
+            f"{large / small:.2f}x",
+            f"{1000 * times[max(runs)][0]:.0f}",
+        )
 
 
 def main() -> None:

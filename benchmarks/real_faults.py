@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import io
 import tempfile
-import time
 from collections.abc import Callable
 from itertools import combinations
 from pathlib import Path
@@ -95,17 +94,12 @@ def imagededup(folder: Path) -> dict[str, Found]:
 
 def copies(data: Path, scratch: Path) -> None:
     def compare(folder: Path, rows: dict[str, Callable[[Found], object]]) -> None:
-        found, seconds = {}, {}
+        found = {}
         for method in (ours, cleanvision, imagededup):
-            start = time.perf_counter()
             with contextlib.redirect_stdout(io.StringIO()):
-                own = method(folder.resolve())
-            found |= own
-            seconds |= dict.fromkeys(own, f"{time.perf_counter() - start:.0f}")
+                found |= method(folder.resolve())
         for name, figure in rows.items():
             tables.row(name, *map(figure, found.values()))
-        if len(rows) > 1:
-            tables.row("Seconds for those", *seconds.values())
 
     def share_of(pairs) -> Callable[[Found], str]:
         return lambda found: f"{np.mean([frozenset(pair) in found for pair in pairs]):.0%}"

@@ -48,7 +48,7 @@ def make_photos(folder: Path) -> dict[str, str]:
         "train/gravel/glare.jpg": ("bright", ImageEnhance.Brightness(crop("gravel")).enhance(3)),
         "train/coffee/shaken.jpg": ("blurry", crop("coffee").filter(ImageFilter.GaussianBlur(4))),
         "train/brick/lens-cap.jpg": ("blank", Image.new("RGB", (_SIDE, _SIDE), (9, 9, 9))),
-        "train/cat/small.jpg": ("near_duplicate", stored("train/cat/001.jpg").resize((150, 150))),
+        "train/cat/small.jpg": ("near_duplicate", stored("train/cat/003.jpg").resize((150, 150))),
         "train/coffee/from-test.jpg": ("leak", stored("test/coffee/004.jpg")),
     }
     for path, (issue, image) in faults.items():
