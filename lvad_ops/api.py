@@ -32,7 +32,7 @@ from lvad_ops.defects.settings import InspectSettings, RetrainSettings
 from lvad_ops.defects.training.result import TrainingResult
 from lvad_ops.defects.versions import Version, choose_model
 from lvad_ops.errors import LvadOpsError
-from lvad_ops.home import Home
+from lvad_ops.home import Home, open_store
 from lvad_ops.jobs import AuditJob, InspectJob, RetrainJob, save_job, saved_audit_settings
 from lvad_ops.retention.prune import daily_settings, prune_daily
 from lvad_ops.storage.folder import Folder, Location, to_url
@@ -218,8 +218,7 @@ def last_audit(
     >>> lvad_ops.last_audit("photos").summary.images
     269
     """
-    opened = Store(Folder.at(store)) if store else Home.at(home).store
-    return AuditResult(stored.last_audit(opened, name))
+    return AuditResult(stored.last_audit(open_store(store, home), name))
 
 
 def train(
@@ -234,7 +233,7 @@ def train(
 ) -> TrainingResult:
     """Audit photos of good parts, train a defect detector, and put it live if it passes its gate.
 
-    Flagged images and copies are left out, but rare variants of the part are kept. If neither the
+    Flagged images are left out, but for rare variants of the part and edited copies. If neither the
     images, their marks nor the settings have changed since the last training, nothing is trained.
 
     Parameters
@@ -407,7 +406,7 @@ def set_threshold(
     """
     from lvad_ops.defects import threshold
 
-    opened = Store(Folder.at(store)) if store else Home.at(home).store
+    opened = open_store(store, home)
     models = choose_model(opened, name)
     return threshold.set_threshold(
         opened,

@@ -178,7 +178,7 @@ def inspect_dag(
         or a relative path only if `schedule` is given. (templated)
     :param name: The name of the model.
     :param schedule: Anything that `DAG` takes. By default, the DAG runs when the files in `source`
-        change or a model is promoted, which needs Airflow's triggerer.
+        change or another version goes live, which needs Airflow's triggerer.
     :param poll_seconds: How often the default schedule lists `source`. Defaults to 60.
     :param settings: The bit depth and the gate's limits. Defaults to `InspectSettings()`.
     :param heavy: The queue, pool or executor of `inspect`. By default, that of the other tasks.

@@ -58,3 +58,8 @@ class Home:
     def jobs(self) -> Path:
         """The saved jobs lie in that Airflow's DAG folder."""
         return self.airflow / "dags"
+
+
+def open_store(store: Location | None, home: Location | None) -> Store:
+    """The store that is named, or else the home's."""
+    return Store(Folder.at(store)) if store else Home.at(home).store

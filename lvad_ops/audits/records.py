@@ -43,6 +43,8 @@ NEIGHBOURS = pa.schema(
         "image_id": pa.string(),
         "label": pa.string(),
         "nearest": pa.list_(pa.int64()),
+        # Its embedding in short, by which the pages find similar images.
+        "key": pa.binary(),
     }
 )
 

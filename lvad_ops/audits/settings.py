@@ -70,8 +70,8 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
     Parameters
     ----------
     threshold : float, optional
-        The score above which an image is an outlier. A lower one flags more. Each preset has its
-        own, and other features have 4.5.
+        The score above which an image is an outlier. A lower one flags more. By default, it is 4
+        with a preset's features, and else 4.5.
     checks : list or dict, default {}
         Your own checks, as a list of import paths, subclasses of `Check` or their instances. A
         dict gives the settings of each, by its import path or by the name of a built-in check:
@@ -109,7 +109,7 @@ class AuditSettings(GateSettings, _CheckSettings, FeatureSettings, ScanSettings)
         The name of the timm model that embeds the images. The default joins two of them.
     weights : path, optional
         A local file to load in place of the backbone's published weights. Unless `backbone` is
-        given, it is for ResNet-50, or with a preset for ResNet-18 or DINOv2-small.
+        given, it is for ResNet-50, or for ResNet-18 with "fast" and DINOv2-small with "accurate".
     image_size : int, optional
         The side that images are resized to. By default, the one that the weights were made for,
         and for the joined features 182, or 112 if a data set's first images were mostly small.

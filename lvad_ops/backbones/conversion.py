@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 from torch import nn
 
-from lvad_ops.backbones.graphs import int8_weights, quietly, trace, with_int8_products
+from lvad_ops.backbones.graphs import converting, int8_weights, quietly, trace, with_int8_products
 from lvad_ops.backbones.inference import Input
 from lvad_ops.backbones.onnx_runtime import ABOUT, INPUT, NotConvertible, OnnxRuntime, TooLossy
 from lvad_ops.backbones.runtime import About
@@ -39,7 +39,7 @@ def convert(settings: FeatureSettings) -> bytes:
     # With fixed ranges, a frame's integers do not depend on the others in its batch.
     takes_batches = is_cnn and about.precision == "int8"
     _widen_constants(embedder, about.side)
-    try:
+    with converting(settings.backbone):
         graph = trace(embedder, {INPUT: torch.tensor(probe[None])}, ["features"], takes_batches)
         if about.precision == "int8":
             graph = _with_int8_convolutions(graph, about) if is_cnn else with_int8_products(graph)
@@ -47,14 +47,6 @@ def convert(settings: FeatureSettings) -> bytes:
         onnx.helper.set_model_props(model, {ABOUT: about.model_dump_json()})
         data: bytes = model.SerializeToString()
         actual = torch.from_numpy(OnnxRuntime(data).embed([probe]))
-    except (MemoryError, OSError):
-        raise
-    except Exception as error:
-        # The exporter and the quantiser raise many types.
-        cause = " ".join(str(error).split())[:200].rstrip(".")
-        raise NotConvertible(
-            f"{settings.backbone} cannot be converted to ONNX: {cause}."
-        ) from error
     if torch.cosine_similarity(expected, actual).item() >= MIN_AGREEMENT[about.precision]:
         return data
     if about.precision == "int8":

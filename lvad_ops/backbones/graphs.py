@@ -13,7 +13,7 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from lvad_ops.backbones.onnx_runtime import OPSET
+from lvad_ops.backbones.onnx_runtime import OPSET, NotConvertible
 from lvad_ops.storage.scratch_folders import ScratchFolder
 
 
@@ -84,3 +84,15 @@ def quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+
+
+@contextmanager
+def converting(backbone: str, advice: str = "") -> Iterator[None]:
+    """Turn a failure into `NotConvertible`. The exporter and the quantiser raise many types."""
+    try:
+        yield
+    except (MemoryError, OSError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200].rstrip(".")
+        raise NotConvertible(f"{backbone} cannot be converted to ONNX: {cause}.{advice}") from error

@@ -36,7 +36,7 @@ OPSET = 18
 _ONLY_FATAL = 4
 
 
-class NotConvertible(LvadOpsError):
+class NotConvertible(InputError):
     """ONNX cannot express a model, or gives other features than torch."""
 
 

@@ -9,7 +9,7 @@ from lvad_ops.audits.exports import export as exporting
 from lvad_ops.audits.stored import last_audit
 from lvad_ops.cli import options, terminal
 from lvad_ops.gates.records import Verdict
-from lvad_ops.home import DEFAULT_HOME
+from lvad_ops.home import DEFAULT_HOME, open_store
 from lvad_ops.phrases import count
 from lvad_ops.storage.folder import Folder
 
@@ -38,7 +38,7 @@ def export(
 ) -> None:
     """Write the last audit's clean manifest or cleaned data set, with the decisions made since."""
     with terminal.failures_explained(as_json), terminal.showing_progress():
-        audit, target = last_audit(options.open_store(store, home), name), Folder.at(folder)
+        audit, target = last_audit(open_store(store, home), name), Folder.at(folder)
         facts = exporting.export(audit, target, overwrite, format, link, keep_flagged)
         verdict = audit.store.latest(audit.run.location, Verdict)
     lines = [_headline(facts, format, target), *facts.get("notes", [])]

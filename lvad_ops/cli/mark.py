@@ -9,7 +9,7 @@ import typer
 from lvad_ops.cli import options, terminal
 from lvad_ops.defects.marks import MarkKind, Marks
 from lvad_ops.defects.versions import choose_model
-from lvad_ops.home import DEFAULT_HOME
+from lvad_ops.home import DEFAULT_HOME, open_store
 
 mark = typer.Typer(
     help="Say what inspected images truly are, for the next training, the threshold and the gate.",
@@ -34,7 +34,7 @@ def _add_command(kind: MarkKind, help_text: str) -> None:
         from lvad_ops.defects.inspection.marking import mark_paths
 
         with terminal.failures_explained(as_json):
-            opened = options.open_store(store, home)
+            opened = open_store(store, home)
             name = choose_model(opened, name).name
             marked = mark_paths(opened, name, kind, paths, getpass.getuser())
         if as_json:
@@ -57,7 +57,7 @@ def list_marks(
 ) -> None:
     """List the marks that stand, the newest first."""
     with terminal.failures_explained(as_json):
-        opened = options.open_store(store, home)
+        opened = open_store(store, home)
         name = choose_model(opened, name).name
         standing = Marks(opened, name).standing().values()
     if as_json:

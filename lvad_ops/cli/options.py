@@ -5,11 +5,10 @@ from typing import Annotated, Any, get_args
 
 import typer
 
-from lvad_ops.home import HOME_VARIABLE, Home
+from lvad_ops.home import HOME_VARIABLE
 from lvad_ops.settings import LayoutName, Settings
-from lvad_ops.storage.folder import Folder, to_url
+from lvad_ops.storage.folder import to_url
 from lvad_ops.storage.names import check_name
-from lvad_ops.storage.store import Store
 
 HomeOption = Annotated[
     Path,
@@ -91,10 +90,6 @@ KeepSpellingsOption = Annotated[
         "--keep-spellings", help="Keep Cat and cat as two classes.", rich_help_panel=_SOURCE
     ),
 ]
-
-
-def open_store(store: str | None, home: Path) -> Store:
-    return Store(Folder.at(store)) if store else Home.at(home).store
 
 
 def settings_among(arguments: dict[str, Any], settings: type[Settings]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import typer
 from rich.filesize import decimal
 
 from lvad_ops.cli import options, terminal
-from lvad_ops.home import DEFAULT_HOME
+from lvad_ops.home import DEFAULT_HOME, open_store
 from lvad_ops.settings import RetentionSettings
 
 
@@ -37,7 +37,7 @@ def prune(
     from lvad_ops.retention import prune as pruning
 
     with terminal.failures_explained(as_json):
-        opened = options.open_store(store, home)
+        opened = open_store(store, home)
         deleted = pruning.prune(opened, pruning.daily_settings(opened).model_copy(update=given))
     if as_json:
         terminal.say_json(asdict(deleted))

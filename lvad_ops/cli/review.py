@@ -13,7 +13,7 @@ from lvad_ops.audits.review.decide import Choice, decide
 from lvad_ops.audits.review.decisions import Action, Decision, Decisions
 from lvad_ops.audits.stored import StoredAudit, last_audit
 from lvad_ops.cli import options, terminal
-from lvad_ops.home import DEFAULT_HOME
+from lvad_ops.home import DEFAULT_HOME, open_store
 from lvad_ops.report.latest import latest_path
 from lvad_ops.storage.folder import shortened
 
@@ -105,7 +105,7 @@ def undo(
 ) -> None:
     """Take a decision back."""
     with terminal.failures_explained(as_json):
-        opened = options.open_store(store, home)
+        opened = open_store(store, home)
         undone = accepting.undo(
             opened, last_audit(opened, name).run.name, getpass.getuser(), number
         )
@@ -124,7 +124,7 @@ def list_decisions(
 ) -> None:
     """List the decisions that stand."""
     with terminal.failures_explained(as_json):
-        opened = options.open_store(store, home)
+        opened = open_store(store, home)
         standing = Decisions(opened, last_audit(opened, name).run.name).standing()
     lines = [
         f"{d.number:>4}  {d.at:%Y-%m-%d %H:%M} UTC  {d.by}  {wording.decision(d)}" for d in standing
@@ -188,7 +188,7 @@ def _decide(
 
 
 def _last_audit(store: str | None, home: Path, name: str | None) -> StoredAudit:
-    return last_audit(options.open_store(store, home), name)
+    return last_audit(open_store(store, home), name)
 
 
 def _facts(decision: Decision) -> dict[str, Any]:

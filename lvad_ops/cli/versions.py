@@ -10,7 +10,7 @@ import lvad_ops
 from lvad_ops.cli import options, terminal
 from lvad_ops.defects import wording
 from lvad_ops.defects.versions import choose_model
-from lvad_ops.home import DEFAULT_HOME
+from lvad_ops.home import DEFAULT_HOME, open_store
 
 
 def versions(
@@ -21,7 +21,7 @@ def versions(
 ) -> None:
     """List a model's versions."""
     with terminal.failures_explained(as_json):
-        models = choose_model(options.open_store(store, home), name, need_live=False)
+        models = choose_model(open_store(store, home), name, need_live=False)
         known, been_live = models.versions(), [change.version for change in models.changes()]
     live = been_live[-1] if been_live else None
     if as_json:
@@ -54,7 +54,7 @@ def rollback(
 ) -> None:
     """Make an earlier version the live model."""
     with terminal.failures_explained(as_json):
-        models = choose_model(options.open_store(store, home), name, need_live=False)
+        models = choose_model(open_store(store, home), name, need_live=False)
         change = models.roll_back(getpass.getuser(), to)
     if as_json:
         terminal.say_json({"name": models.name, "live_version": change.version})
@@ -81,7 +81,7 @@ def threshold(
     if [false_alarm_rate, recall, value].count(None) != 2:
         raise typer.BadParameter("Give exactly one of --false-alarm-rate, --recall and --value.")
     with terminal.failures_explained(as_json):
-        name = choose_model(options.open_store(store, home), name).name
+        name = choose_model(open_store(store, home), name).name
         version = lvad_ops.set_threshold(
             name,
             false_alarm_rate=false_alarm_rate,
@@ -129,7 +129,7 @@ def export_model(
 ) -> None:
     """Write a model as one ONNX file, with its preprocessing, memory and threshold inside."""
     with terminal.working(as_json):
-        opened = options.open_store(store, home)
+        opened = open_store(store, home)
         models = choose_model(opened, name, need_live=version is None)
         chosen = models.version(version) if version else models.live()
         assert chosen is not None

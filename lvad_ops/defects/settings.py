@@ -106,7 +106,7 @@ class RetrainSettings(Settings):
             return given
         if given.get("preset") and given.get("detector", "patch") != "patch":
             raise ValueError("the preset fast is the detector patch, so give only one of them")
-        # A weights file alone has always meant a ResNet-18's.
+        # A weights file with no backbone is a ResNet-18's.
         if given.get("preset") or (given.get("weights") and "backbone" not in given):
             given = {"detector": "patch"} | given
         return given if given.get("detector", "ensemble") == "ensemble" else _CNN_DEFAULTS | given

@@ -122,11 +122,11 @@ class Models:
                 return version
 
     def changes(self) -> list[Change]:
-        """Return every promotion and rollback, oldest first."""
+        """Return every change of the live version, oldest first."""
         return self._all("live", Change)
 
     def live_change(self) -> Change | None:
-        """Return the last promotion or rollback, or None if no version has been live."""
+        """Return the last change of the live version, or None if no version has been live."""
         numbers = self._numbers("live")
         return self._change(numbers[-1]) if numbers else None
 

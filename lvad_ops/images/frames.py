@@ -16,7 +16,7 @@ Pixels = NDArray[np.uint8]
 _MAX_ASPECT = 4
 
 
-def frame_size(sizes: Iterable[Size], side: int, stride: int = 16) -> Size:
+def frame_size(sizes: Iterable[Size], side: int, stride: int) -> Size:
     """Return a size with the images' median aspect ratio and about `side` squared pixels."""
     aspect = statistics.median(width / height for width, height in sizes)
     stretch = math.sqrt(min(max(aspect, 1 / _MAX_ASPECT), _MAX_ASPECT))

@@ -37,3 +37,7 @@ CutPasteKind = Literal["conditional", "plain"]
 
 # In a box with a shorter side, there is too little to tell one class from another.
 MIN_BOX_SIDE: Final = 10
+
+# The pages compare embeddings by keys: vectors of so many signed bytes, and of this length.
+KEY_WIDTH: Final = 64
+KEY_LENGTH: Final = 127

@@ -5,7 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
+from lvad_ops.methods.defaults import KEY_LENGTH, KEY_WIDTH
 from lvad_ops.methods.deviation import directions
+from lvad_ops.methods.principal_axes import principal_axes
 
 
 class Lookalikes:
@@ -29,3 +31,18 @@ class Lookalikes:
             [other for other in row if other != own][:count]
             for own, row in zip(positions.tolist(), found, strict=True)
         ]
+
+
+class ShortKeys:
+    """Reduces embeddings to their first principal components in `sample`, as a few bytes each."""
+
+    def __init__(self, sample: NDArray[np.float32]) -> None:
+        self._origin, self._axes = principal_axes(directions(sample), KEY_WIDTH)
+
+    def of(self, features: NDArray[np.float32]) -> list[bytes]:
+        points = np.zeros((len(features), KEY_WIDTH), np.float32)
+        points[:, : self._axes.shape[1]] = (directions(features) - self._origin) @ self._axes
+        # The only image of a data set lies at the origin, and must have a key too.
+        points[:, 0] += 1e-6
+        points *= KEY_LENGTH / np.linalg.norm(points, axis=1, keepdims=True)
+        return [key.tobytes() for key in points.round().astype(np.int8)]

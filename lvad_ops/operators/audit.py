@@ -37,14 +37,15 @@ Judged = tuple[Verdict, Output, Gauges]
 
 
 class FitLVADOperator(StageOperator):
-    """Fit an outlier model for each class.
+    """Group the copies, and fit an outlier model for each class.
 
     It returns `step`, and the number of `classes`.
 
     .. seealso:: `docs/airflow.md#operators`
 
     :param features: The output of `ExtractFeaturesOperator`, mapped or not. (templated)
-    :param settings: The method and its parameters. Defaults to the settings that the run's earlier
+    :param settings: The method, its parameters, and the settings of the check `duplicates`.
+        Defaults to the settings that the run's earlier
         operators were given.
     :param store: The folder or URL of the store. Defaults to `[lvad_ops] store`. (templated)
     :param store_conn_id: The store's connection. Defaults to `[lvad_ops] store_conn_id`.

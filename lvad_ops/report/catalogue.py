@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lvad_ops.methods.defaults import KEY_WIDTH
 from lvad_ops.report.gallery import TILES, Gallery
 from lvad_ops.report.records import Report
 from lvad_ops.storage.folder import Folder
@@ -39,9 +40,7 @@ CATALOGUE = pa.schema(
 )
 # The rank that each tile shows.
 RANKS = pa.schema({"rank": pa.int32()})
-# For each rank, a short unit vector in bytes, whose products are similarities. It is 0 for a file
-# that has no embedding.
-KEY_WIDTH, KEY_LENGTH = 64, 127
+# For each rank, the key of its embedding, or zeros if it has none.
 KEYS = pa.schema({"key": pa.binary(KEY_WIDTH)})
 
 _SORTS: dict[Sort, tuple[str, int]] = {

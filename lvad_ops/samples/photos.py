@@ -48,7 +48,7 @@ def make_photos(folder: Path) -> dict[str, str]:
         "train/gravel/glare.jpg": ("bright", ImageEnhance.Brightness(crop("gravel")).enhance(3)),
         "train/coffee/shaken.jpg": ("blurry", crop("coffee").filter(ImageFilter.GaussianBlur(4))),
         "train/brick/lens-cap.jpg": ("blank", Image.new("RGB", (_SIDE, _SIDE), (9, 9, 9))),
-        "train/cat/small.jpg": ("near_duplicate", stored("train/cat/003.jpg").resize((150, 150))),
+        "train/cat/small.jpg": ("near_duplicate", stored("train/cat/001.jpg").resize((150, 150))),
         "train/coffee/from-test.jpg": ("leak", stored("test/coffee/004.jpg")),
     }
     for path, (issue, image) in faults.items():
@@ -85,14 +85,15 @@ def _photo(name: str) -> Image.Image:
 def _random_crop(photo: Image.Image, rng: np.random.Generator) -> Image.Image:
     side = min(photo.size) * rng.uniform(0.55, 0.95)
     left, top = (rng.uniform(0, length - side) for length in photo.size)
-    crop = _bent(photo.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side)), rng)
+    crop = _bent(photo.resize((_SIDE, _SIDE), box=(left, top, left + side, top + side)), side)
     return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if rng.random() < 0.5 else crop
 
 
-def _bent(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+def _bent(image: Image.Image, seed: float) -> Image.Image:
     """Crops of one photo are copies of each other. Bent, they pass for photos of their own."""
     from scipy.ndimage import map_coordinates, zoom
 
+    rng = np.random.default_rng(round(1000 * seed))
     shifts = zoom(rng.normal(0, _BEND, (2, 4, 4)), (1, _SIDE / 4, _SIDE / 4))
     places = np.indices((_SIDE, _SIDE)) + shifts
     bands = (map_coordinates(band, places, mode="mirror") for band in image.split())

@@ -37,6 +37,9 @@ class Filters(BaseModel):
     similar: Annotated[int, Field(ge=0)] | None = None
     sort: Sort | Literal[""] = ""
     page: int = Field(1, ge=1)
+    # The tile that the page follows. Decisions shorten a list that is filtered by them, so that
+    # going by `page` would skip files.
+    after: int | None = None
 
     @property
     def is_plain(self) -> bool:
@@ -46,7 +49,7 @@ class Filters(BaseModel):
 
     def query(self, **changed: Any) -> dict[str, Any]:
         """The parameters of a link to the first page of these filters, but for those `changed`."""
-        return self.model_dump(exclude={"page"}) | changed
+        return self.model_dump(exclude={"page", "after"}) | changed
 
 
 @dataclass(frozen=True)
@@ -81,6 +84,14 @@ class Browser:
         number_of[ranks] = numbers
         ordered = number_of[order]
         return np.asarray(ordered[ordered >= 0])
+
+    def count_up_to(self, view: str, numbers: Sequence[int] | Numbers) -> int | None:
+        """How many of a view's `numbers` come no later than the tile `after`, if there is one."""
+        if self.filters.after is None:
+            return None
+        every = Browser(self.tiles, self.filters.model_copy(update={"decision": ""})).numbers(view)
+        places = np.flatnonzero(np.asarray(every) == self.filters.after)
+        return int(np.isin(numbers, every[: places[0] + 1]).sum()) if len(places) else None
 
     def _span(self, view: str) -> range:
         return self.tiles.gallery.span(view, self.filters.label, self.filters.new)

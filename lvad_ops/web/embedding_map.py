@@ -2,23 +2,32 @@
 
 from __future__ import annotations
 
-from functools import lru_cache
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lvad_ops.methods.defaults import KEY_LENGTH
 from lvad_ops.methods.neighbour_map import neighbour_map
-from lvad_ops.report.catalogue import KEY_LENGTH, Catalogue, Numbers
+from lvad_ops.report.catalogue import Catalogue, Numbers
 
 MOST_POINTS, MOST_FLAGGED = 2000, 500
 
 
-@lru_cache(maxsize=2)
-def map_of(catalogue: Catalogue) -> tuple[Numbers, NDArray[np.float64]]:
-    """The sample's ranks, and their places from 0 to 1. A gallery's map is always the same.
+Map = tuple[Numbers, NDArray[np.float64]]
+# A map is kept for as long as its catalogue is.
+_MAPS: WeakKeyDictionary[Catalogue, Map] = WeakKeyDictionary()
 
-    Flagged images are few and matter most, so they have a share of their own.
-    """
+
+def map_of(catalogue: Catalogue) -> Map:
+    """The sample's ranks, and their places from 0 to 1. A gallery's map is always the same."""
+    if catalogue not in _MAPS:
+        _MAPS[catalogue] = _laid_out(catalogue)
+    return _MAPS[catalogue]
+
+
+def _laid_out(catalogue: Catalogue) -> Map:
+    """Flagged images are few and matter most, so they have a share of their own."""
     rng, is_image = np.random.default_rng(0), catalogue.has_key & ~catalogue.is_box
     is_clean = catalogue.having("issue", None)
     flagged, others = (rng.permutation(np.flatnonzero(is_image & m)) for m in (~is_clean, is_clean))

@@ -18,9 +18,9 @@ router = APIRouter()
 
 
 @router.get(RUN + "/classes")
-def classes(request: Request, outcome: OutcomeDep, audit: AuditDep) -> Response:
-    summary = audit.checks.summary
-    return page(request, "classes.html", outcome=outcome, run=outcome.run, summary=summary)
+def classes(request: Request, outcome: OutcomeDep, audit: AuditDep, tiles: TilesDep) -> Response:
+    values = {"summary": audit.checks.summary, "has_map": tiles.gallery.has_table("keys")}
+    return page(request, "classes.html", 200, outcome=outcome, run=outcome.run, **values)
 
 
 @router.get(RUN + "/map")

@@ -6,15 +6,22 @@ from typing import Any, Literal
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
-from lvad_ops.defects.records import SELECTED, Selection
+from lvad_ops.defects.records import Selection
 from lvad_ops.defects.threshold import preview_threshold
+from lvad_ops.defects.training.selected import trained_on
 from lvad_ops.defects.versions import Models, Version
 from lvad_ops.errors import InputError, LvadOpsError
 from lvad_ops.storage.folder import shown
 from lvad_ops.storage.records import run_location_of
 from lvad_ops.storage.store import Store
-from lvad_ops.storage.tables import read_table
-from lvad_ops.web.access import StoreDep, VisitorDep, known_name, not_found, visible_versions
+from lvad_ops.web.access import (
+    StoreDep,
+    Visitor,
+    VisitorDep,
+    known_name,
+    not_found,
+    visible_versions,
+)
 from lvad_ops.web.outcomes import history, sources_of
 from lvad_ops.web.overviews import CHART_RUNS, LISTED_RUNS, flagged_chart
 from lvad_ops.web.rendering import page
@@ -83,7 +90,7 @@ def version_page(
     if version not in versions:
         raise not_found()
     names = dict.fromkeys([version, *([live.version] if live and live.version in versions else [])])
-    sides = [_described(store, versions[each][0]) for each in names]
+    sides = [_described(store, visitor, versions[each][0]) for each in names]
     trained = [side["trained_on"] for side in sides]
     can_compare = len(trained) == 2 and all(trained)
     return page(
@@ -97,15 +104,12 @@ def version_page(
     )
 
 
-def _described(store: Store, version: Version) -> dict[str, Any]:
+def _described(store: Store, visitor: Visitor, version: Version) -> dict[str, Any]:
     """What a version was made from, as far as pruning has left its records."""
     found: dict[str, Any] = {"version": version, "source": "", "audit": None, "trained_on": set()}
     with suppress(LvadOpsError, FileNotFoundError):
         selection = store.step(version.selection, Selection)
-        found |= {
-            "source": shown(selection.source),
-            "audit": store.run(run_location_of(selection.audit)),
-        }
-        rows = read_table(store.folder, selection.images, SELECTED).to_pylist()
-        found["trained_on"] = {row["content_id"] for row in rows if row["role"] == "train"}
+        audit = store.run(run_location_of(selection.audit))
+        found |= {"source": shown(selection.source), "audit": audit} if visitor.sees(audit) else {}
+        found["trained_on"] = trained_on(store, version)
     return found

@@ -12,7 +12,7 @@ from starlette.background import BackgroundTask
 
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
 from lvad_ops.audits.exports.export import export
-from lvad_ops.audits.stored import StoredAudit
+from lvad_ops.audits.stored import StoredAudit, last_audit
 from lvad_ops.audits.summary import Checks
 from lvad_ops.defects.drawing import heat_scale
 from lvad_ops.defects.inspection.download import write_marked_results
@@ -112,9 +112,8 @@ def run_page(
     }
     # Decisions change the next audit of the name, and marks its next model.
     if tiles.is_audit:
-        newest = next(store.runs(run.name, "audit"))
-        affected = [newest]
-        common["later"] = newest if newest != run and visitor.sees(newest) else None
+        affected, last = [next(store.runs(run.name, "audit"))], last_audit(store, run.name).run
+        common["later"] = last if last != run and visitor.sees(last) else None
     else:
         models = Models(store, run.name)
         affected = [run_of_version(store, version) for version in models.versions()]
@@ -139,15 +138,18 @@ def _gallery(tiles: Tiles, filters: Filters, first_views: Sequence[str]) -> dict
     counts = browser.counts()
     view = filters.view or next((v for v in first_views if v in counts and filters.is_plain), "all")
     numbers = browser.numbers(view)
-    last = max(1, math.ceil(len(numbers) / TILES_PER_PAGE))
-    chosen = filters.model_copy(update={"view": view, "page": min(filters.page, last)})
-    start = (chosen.page - 1) * TILES_PER_PAGE
+    start = browser.count_up_to(view, numbers)
+    if start is None or start >= len(numbers):
+        start = min(filters.page - 1, max(0, len(numbers) - 1) // TILES_PER_PAGE) * TILES_PER_PAGE
+    before = math.ceil(start / TILES_PER_PAGE)
+    last = max(1, before + math.ceil((len(numbers) - start) / TILES_PER_PAGE))
+    chosen = filters.model_copy(update={"view": view, "page": before + 1})
     return {
         "labels": tiles.gallery.labels(),
         "new_labels": tiles.new_labels(),
         "chosen": chosen,
         "is_searchable": tiles.gallery.has_table("catalogue"),
-        "in_groups": view in COPY_ISSUES and filters.is_plain,
+        "has_copies": view in COPY_ISSUES,
         "counts": counts,
         "tiles": tiles.reviewed(map(int, numbers[start : start + TILES_PER_PAGE])),
         "last_page": last,
@@ -216,12 +218,12 @@ def _sent(scratch: ScratchFolder, path: str, name: str) -> Response:
 
 def _retraining(store: Store, outcome: RunOutcome, visitor: Visitor) -> dict[str, Any]:
     location = outcome.run.location
-    last_audit = next(filter(visitor.sees, store.runs(outcome.run.name, "audit")), None)
+    audit = next(filter(visitor.sees, store.runs(outcome.run.name, "audit")), None)
     samples, training = store.latest(location, PseudoDefects), store.latest(location, Training)
     has_sheet = samples and store.folder.exists(samples.contact_sheet)
     return {
-        "last_audit": last_audit,
-        "may_audit": last_audit and visitor.edits(last_audit),
+        "last_audit": audit,
+        "may_audit": audit and visitor.edits(audit),
         "selection": store.latest(location, Selection),
         "samples": samples,
         "contact_sheet": store.read(samples.contact_sheet) if samples and has_sheet else None,

@@ -100,7 +100,7 @@ class Tiles:
             if not self.is_audit:
                 found[rank] = self._marks[content_id] == action
             elif made := self._standing({**row, "content_id": content_id}):
-                found[rank] = action == (None if made.action == "accept" else made.action)
+                found[rank] = found[rank] if made.action == "accept" else made.action == action
         return found
 
     def preview(self, tile: Tile) -> bytes | None:

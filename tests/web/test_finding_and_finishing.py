@@ -229,3 +229,23 @@ def test_no_page_is_wider_than_a_phone(visit, filled):
     for path in ("", "datasets/photos", "models/parts", "models/parts/v1", *runs):
         page.goto(root + path)
         assert page.evaluate("document.documentElement.scrollWidth") <= 375, path
+
+
+def test_sweeping_sorted_duplicates_spares_the_file_that_is_kept(visit, filled):
+    page = visit(f"{filled.drifted}?view=duplicate&sort=name")
+
+    page.keyboard.press("a")
+    page.keyboard.press("r")
+
+    expect(page.locator(".tile .decided")).to_have_text(["", "removed by eddy"])
+
+
+def test_the_next_page_of_undecided_images_skips_none(visit, colours):
+    page = visit(f"{colours}?view=all&sort=name&decision=none")
+    page.keyboard.press("a")
+    page.keyboard.press("k")
+
+    page.keyboard.press("n")
+
+    expect(paths(page).first).to_have_text("red/003.png")
+    expect(paths(page)).to_have_count(30)

@@ -1,7 +1,7 @@
 """Exact and near duplicates, and those of them that leak between splits.
 
-The check finds the groups of copies. Which file of a group is spared depends on the other findings
-and on reviewers' decisions, so `flag_copies` settles that each time that decisions are applied.
+The step `fit` groups the copies, by this check's settings. Which file of a group is spared depends
+on the other findings and on reviewers' decisions, so `flag_copies` settles that with the decisions.
 """
 
 from __future__ import annotations

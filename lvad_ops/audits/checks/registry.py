@@ -24,7 +24,17 @@ BUILT_IN = {
     "boxes": "lvad_ops.audits.checks.boxes.BoxCheck",
 }
 # The gallery has views of these names beside those of the issues.
-_RESERVED = ("all", "flagged", "unreadable", "drift")
+_RESERVED = (
+    "all",
+    "flagged",
+    "unreadable",
+    "skipped",
+    "drift",
+    "added",
+    "changed",
+    "renamed",
+    "gone",
+)
 
 # The settings of each check, by its short name or its import path.
 CheckOptions = Mapping[str, Mapping[str, Any]]

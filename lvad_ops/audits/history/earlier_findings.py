@@ -32,7 +32,7 @@ class Criteria:
     def were_those_of(self, earlier: EarlierAudit) -> bool:
         """Whoever changes the features, the method or a limit asks for a fresh judgement."""
         before = earlier.checks.criteria
-        # The first release recorded no criteria, and its findings had faults that are mended.
+        # An audit that recorded no criteria is not comparable.
         return (
             before is not None
             and (earlier.fit.cache_key, earlier.fit.shaping, earlier.scores.threshold)

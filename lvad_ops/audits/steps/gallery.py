@@ -2,21 +2,16 @@
 
 from __future__ import annotations
 
-import numpy as np
-import pyarrow as pa
-
 from lvad_ops.audits.boxes.tiles import BoxTiles
 from lvad_ops.audits.checks.duplicates import COPY_ISSUES
-from lvad_ops.audits.features import FeatureCache
-from lvad_ops.methods.deviation import directions
-from lvad_ops.methods.principal_axes import principal_axes
-from lvad_ops.report.catalogue import KEY_LENGTH, KEY_WIDTH, KEYS
+from lvad_ops.audits.records import NEIGHBOURS
+from lvad_ops.methods.defaults import KEY_WIDTH
+from lvad_ops.report.catalogue import KEYS
 from lvad_ops.report.gallery import Gallery
 from lvad_ops.report.gallery_layout import lay_out
 from lvad_ops.storage.tables import Relation, Workspace
 
 NEAREST_SHOWN = 4
-_AXES_SAMPLE = 1000
 
 
 def lay_out_audit(
@@ -27,11 +22,8 @@ def lay_out_audit(
     neighbours: Relation,
     boxes: BoxTiles | None,
     changes: Relation,
-) -> Relation:
-    """Beside the common views, an audit has those for drift, each issue and each kind of change.
-
-    Returns all that has a tile, with its `rank`.
-    """
+) -> None:
+    """Beside the common views, an audit has one for drift, each issue and each kind of change."""
     entries = db.table(
         """
         -- Where a batch was refused, this view holds just what accepting or removing it applies to.
@@ -62,7 +54,21 @@ def lay_out_audit(
         )
     ranked = _with_companions(db, ranked, changes)
     lay_out(db, gallery, ranked, entries, nearby)
-    return ranked
+    keys = db.batches(
+        """
+        SELECT key: coalesce(if(whole IS NULL, of_images.key, of_boxes.key), $none) FROM ranked
+        LEFT JOIN (SELECT DISTINCT ON (image_id) image_id, key FROM neighbours) of_images
+            ON of_images.image_id = ranked.image_id AND status = 'ok'
+        LEFT JOIN (SELECT DISTINCT ON (image_id) image_id, key FROM box_neighbours) of_boxes
+            ON of_boxes.image_id = ranked.image_id
+        ORDER BY rank
+        """,
+        ranked=ranked,
+        neighbours=neighbours,
+        box_neighbours=boxes.neighbours if boxes else NEIGHBOURS.empty_table(),
+        none=bytes(KEY_WIDTH),
+    )
+    gallery.write_table("keys", KEYS, keys)
 
 
 def _with_companions(db: Workspace, ranked: Relation, changes: Relation) -> Relation:
@@ -92,33 +98,6 @@ def _with_companions(db: Workspace, ranked: Relation, changes: Relation) -> Rela
         ranked=ranked,
         changes=changes,
     )
-
-
-def write_keys(db: Workspace, gallery: Gallery, ranked: Relation, features: FeatureCache) -> None:
-    """Store each embedding's first principal components, for similar images and for the map."""
-    # A box that was not embedded has its image's place in the cache.
-    embedded = db.table(
-        'SELECT part, "row", position: rank '
-        "FROM (FROM ranked UNION ALL BY NAME SELECT is_crop: true WHERE false) "
-        "WHERE status = 'ok' AND is_crop IS NOT false",
-        ranked=ranked,
-    )
-    sample = db.table(
-        f"FROM embedded ORDER BY hash(position) LIMIT {_AXES_SAMPLE}", embedded=embedded
-    )
-    keys = np.zeros((db.count(ranked), KEY_WIDTH), np.int8)
-    if parts := sorted(features.stream(db, sample), key=lambda part: min(part[0])):
-        origin, axes = principal_axes(directions(np.concatenate([v for _, v in parts])), KEY_WIDTH)
-        for ranks, vectors in features.stream(db, embedded):
-            points = (directions(vectors) - origin) @ axes
-            # The one image of a data set lies at the origin, and must have a key too.
-            points[:, 0] += 1e-6
-            lengths = np.linalg.norm(points, axis=1, keepdims=True)
-            keys[ranks, : axes.shape[1]] = (KEY_LENGTH * points / lengths).round()
-    column = pa.FixedSizeBinaryArray.from_buffers(
-        KEYS[0].type, len(keys), [None, pa.py_buffer(keys)]
-    )
-    gallery.write_table("keys", KEYS, pa.table([column], schema=KEYS).to_batches(2**16))
 
 
 def _nearest_normal(db: Workspace, ranked: Relation, neighbours: Relation) -> Relation:

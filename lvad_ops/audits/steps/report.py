@@ -5,7 +5,7 @@ from __future__ import annotations
 from lvad_ops.audits import gate_wording, report_cards, wording
 from lvad_ops.audits.boxes.tiles import box_tiles
 from lvad_ops.audits.records import NEIGHBOURS
-from lvad_ops.audits.steps.gallery import lay_out_audit, write_keys
+from lvad_ops.audits.steps.gallery import lay_out_audit
 from lvad_ops.audits.steps.gate import judge, unchecked_limits
 from lvad_ops.audits.steps.results import current_checks
 from lvad_ops.audits.stored import StoredAudit
@@ -57,7 +57,5 @@ def report(store: Store, checks: Checks, limits: GateSettings) -> Report:
         template = _templates.get_template("audit.html")
         step = write_report(db, store, checks, results, template, values)
         neighbours = db.read(folder, audit.scores.neighbours, NEIGHBOURS)
-        gallery = Gallery(store, step)
-        ranked = lay_out_audit(db, gallery, ranked, findings, neighbours, boxes, changes)
-        write_keys(db, gallery, ranked, audit.features)
+        lay_out_audit(db, Gallery(store, step), ranked, findings, neighbours, boxes, changes)
     return store.commit(step)

@@ -15,7 +15,7 @@ from lvad_ops.audits.records import AUDIT_INDEX, NEIGHBOURS, ClassModel, Fit, Sc
 from lvad_ops.audits.settings import AuditSettings
 from lvad_ops.gates.limits import count_results
 from lvad_ops.methods.defaults import MIN_TO_JUDGE
-from lvad_ops.methods.lookalikes import Lookalikes
+from lvad_ops.methods.lookalikes import Lookalikes, ShortKeys
 from lvad_ops.methods.lvad import LVAD
 from lvad_ops.progress import Progress
 from lvad_ops.scans.cached import final_statuses
@@ -31,6 +31,7 @@ _SCORED = pa.schema(
         "score": pa.float64(),
         "judged": pa.bool_(),
         "nearest": pa.list_(pa.int64()),
+        "key": pa.binary(),
     }
 )
 # Neighbours are sought among this many images of a class. More are kept than a report shows,
@@ -112,6 +113,9 @@ def _score_classes(
     progress = Progress("Scoring images", sum(group.count for group in classes))
 
     def scored() -> Iterator[pa.RecordBatch]:
+        if not classes:
+            return
+        keys = ShortKeys(vectors[np.arange(0, len(vectors), 1 + len(vectors) // _NEIGHBOUR_SAMPLE)])
         for group in classes:
             model = LVAD.from_bytes(store.read(model_of[group.label]))
             sample = vectors.read(group.start, min(group.distinct, _NEIGHBOUR_SAMPLE))
@@ -123,7 +127,7 @@ def _score_classes(
                 judged = np.full(len(batch), not model.too_small_)
                 positions = start + np.arange(len(batch))
                 nearest = lookalikes.nearest(batch, positions, _NEIGHBOUR_COUNT)
-                yield pa.record_batch([positions, scores, judged, nearest], _SCORED)
+                yield pa.record_batch([positions, scores, judged, nearest, keys.of(batch)], _SCORED)
                 progress.advance(len(batch))
 
     with features.gather(db, index.table) as vectors:

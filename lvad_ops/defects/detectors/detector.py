@@ -168,7 +168,7 @@ class DefectDetector:
     def train(cls, good: Iterable[Location], settings: RetrainSettings | None = None) -> Self:
         """Train on files of good parts, exactly as `lvad_ops.train` would on a folder of them.
 
-        The files are audited first, and flagged images and copies are left out. Nothing is stored,
+        The files are audited first, and chosen as by `lvad_ops.train`. Nothing is stored,
         and no gate judges the model.
 
         Parameters

@@ -18,7 +18,7 @@ from lvad_ops.backbones.weights import load_model
 from lvad_ops.defects.detectors import presence, torch_scorer
 from lvad_ops.defects.detectors.augment import augment, augmented_count
 from lvad_ops.defects.detectors.patch_features import PatchFeatures, joined
-from lvad_ops.defects.detectors.patch_head import CONTEXT, PatchHead, describe, train_head
+from lvad_ops.defects.detectors.patch_head import CONTEXT, PatchHead, describe, draw, train_head
 from lvad_ops.defects.detectors.scorer import Checkpoints, TrainingImages
 from lvad_ops.defects.detectors.torch_scorer import State, TorchScorer, nest, part_of
 from lvad_ops.defects.settings import RetrainSettings
@@ -219,13 +219,8 @@ def _fit(
     image_of = (torch.arange(len(patches.good)) % len(trusted)).repeat_interleave(per_image)
     eligible, image_of = trusted[image_of], image_of.to(every.device)
 
-    def draw(weights: Tensor, count: int) -> Tensor:
-        # Dividing by exponential noise and taking the top samples by weight without replacement.
-        keys = weights / torch.empty_like(weights).exponential_(generator=generator)
-        return keys.topk(min(count, int(eligible.sum()))).indices.to(every.device)
-
     by_rarity = patches.rarity.flatten() * eligible
-    drawn = draw(by_rarity, MEMORY_PATCHES)
+    drawn = draw(by_rarity, MEMORY_PATCHES, generator).to(every.device)
     memory = PatchMemory.build(every[drawn], image_of[drawn], generator)
 
     def described(queries: Tensor, own_image: Tensor) -> Tensor:
@@ -234,7 +229,10 @@ def _fit(
             rows[part] = describe(memory, queries[part].float(), own_image[part])
         return rows
 
-    even, rare = (draw(weights, NEGATIVES) for weights in (eligible.float(), by_rarity))
+    even, rare = (
+        draw(weights, NEGATIVES, generator).to(every.device)
+        for weights in (eligible.float(), by_rarity)
+    )
     drawn = torch.cat([even, rare])
     negatives = described(every[drawn], image_of[drawn])
     usable = trusted[patches.pairs].all(dim=1)

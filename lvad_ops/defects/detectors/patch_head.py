@@ -19,7 +19,7 @@ DISTANCE_WEIGHT = 0.2
 # Trained towards certainty, it fits the pastes' look and gives specks of dust enormous scores.
 LABEL_SMOOTHING = 0.05
 
-_BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
+BATCH_NEGATIVES, BATCH_POSITIVES = 384, 128
 
 
 def describe(
@@ -82,13 +82,13 @@ def train_head(
     head.spread[:CONTEXT] /= CONTEXT_GAIN
     optimizer = torch.optim.AdamW(head.parameters(), weight_decay=0.05)
     schedule = torch_scorer.warmup_cosine(optimizer, 2e-3, steps)
-    is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
+    is_positive = torch.arange(BATCH_NEGATIVES + BATCH_POSITIVES) >= BATCH_NEGATIVES
     targets, losses = is_positive.to(negatives).clamp(LABEL_SMOOTHING, 1 - LABEL_SMOOTHING), []
     progress = Progress("Training", steps)
     for _ in range(steps):
         batch = [
             rows[torch.randint(len(rows), (count,), generator=generator)]
-            for rows, count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES))
+            for rows, count in ((negatives, BATCH_NEGATIVES), (positives, BATCH_POSITIVES))
         ]
         with torch_scorer.mixed_precision():
             logits = head.logit(torch.cat(batch))
@@ -99,3 +99,11 @@ def train_head(
         head.deviation, head.usual = torch.std_mean(head.evidence(ordinary), dim=0)
         head.deviation += 1e-6
     return head, losses
+
+
+def draw(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
+    """Draw the numbers of up to `count` patches by their weights, without replacement."""
+    weights = weights.flatten()
+    # Dividing by exponential noise and taking the top samples by weight.
+    keys = weights / torch.empty_like(weights).exponential_(generator=generator)
+    return keys.topk(min(count, int(weights.count_nonzero()))).indices

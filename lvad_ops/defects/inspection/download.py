@@ -28,7 +28,9 @@ def write_marked_results(store: Store, step: Inspection, folder: Folder, stem: s
         batches = db.batches(
             "SELECT * REPLACE (to_json(boxes)::VARCHAR AS boxes), version: $version "
             "FROM results LEFT JOIN marks USING (content_id) ORDER BY score DESC, path",
-            results=db.read(store.folder, step.results, INSPECTED),
+            results=db.read(
+                store.folder, step.results, INSPECTED.remove(INSPECTED.get_field_index("mask"))
+            ),
             marks=db.from_rows(_MARKS, marks),
             version=step.version,
         )

@@ -31,10 +31,10 @@ class Trial:
     """One model's scores on the images that all the compared models were given."""
 
     calibration: Calibration
-    # LabelledScores on labelled defects if `labelled`, and otherwise on pseudo-defects.
+    # Scores on labelled defects if `labelled`, and otherwise on pseudo-defects.
     scores: LabelledScores
     labelled: bool
-    # LabelledScores on pseudo-defects, where the labelled images are too few to rule out chance.
+    # Scores on pseudo-defects, where the labelled images are too few to rule out chance.
     backup: LabelledScores | None = None
     # Scores on the few held-out known defects, where the trial itself is on pseudo-defects.
     known: LabelledScores | None = None

@@ -43,9 +43,10 @@ class Gallery {
       event.preventDefault();
       this.queue.then(() => one(".unsaved") || leave());
     };
-    for (const link of all("a[href]")) {
-      link.addEventListener("click", (event) => afterSaving(event, () => link.click()));
-    }
+    document.addEventListener("click", (event) => {
+      const link = event.target.closest("a[href]");
+      if (link) afterSaving(event, () => link.click());
+    });
     const filters = one("#gallery form");
     filters.addEventListener("change", ({ target }) => {
       // A file that is sought by its name, or that is decided on, may well not be flagged.
@@ -292,7 +293,7 @@ class Gallery {
       "=": () => this.viewer.zoomBy(1),
       "-": () => this.viewer.zoomBy(-1),
       "/": () => !this.isOpen() && one("[name=q]")?.select(),
-      s: () => this.isOpen() && !this.viewer.isLoading && this.queue.then(() => one("[data-similar]")?.click()),
+      s: () => this.isOpen() && !this.viewer.isLoading && one("[data-similar]")?.click(),
       h: () => one("#show-heat")?.click(),
       n: () => one("[rel=next]")?.click(),
       p: () => one("[rel=prev]")?.click(),

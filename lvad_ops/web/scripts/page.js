@@ -2,6 +2,7 @@
 
 const SHORTEST_WAIT_MS = 2000;
 const LONGEST_WAIT_MS = 30_000;
+const EMPTY_TAB_MS = 30 * 60_000;
 
 // Airflow passes no theme in, but the frame shares its origin.
 function followTheme() {
@@ -23,7 +24,9 @@ function takeFocus() {
 
 // A page that waits for a run says what it has seen of it. It reloads once that has changed.
 async function followRun(seen) {
-  for (let wait = SHORTEST_WAIT_MS; ; wait = Math.min(1.1 * wait, LONGEST_WAIT_MS)) {
+  // Most DAGs never start an lvad-ops run, so a tab that has seen none gives up after a while.
+  const deadline = seen ? Infinity : Date.now() + EMPTY_TAB_MS;
+  for (let wait = SHORTEST_WAIT_MS; Date.now() < deadline; wait = Math.min(1.1 * wait, LONGEST_WAIT_MS)) {
     await new Promise((resume) => setTimeout(resume, wait));
     const now = !document.hidden && (await pageAsItIsNow());
     if (now && now.querySelector("[data-waiting]")?.dataset.waiting !== seen) return location.reload();
@@ -44,6 +47,8 @@ document.addEventListener("DOMContentLoaded", () => {
   all("[data-post]").forEach(wirePostButton);
   all("table:not(.sortable)").forEach(titleCells);
   all(".sortable").forEach(makeSortable);
+  // Once the target is edited, the button would apply another than the one that the form shows.
+  one("#threshold + * form")?.addEventListener("input", () => one("#threshold + * [data-post]")?.remove());
   all("#map").forEach(selectOnMap);
   if (one("[data-waiting]")) followRun(one("[data-waiting]").dataset.waiting);
   if (one("#gallery")) {

@@ -9,12 +9,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from lvad_ops.backbones.hardware import torch_threads
 from lvad_ops.backbones.inference import in_batches
 from lvad_ops.defects.detectors import torch_scorer
 from lvad_ops.defects.detectors.ensemble.features import Patches
 from lvad_ops.defects.detectors.ensemble.network import FOLDS, Branch, Heads, Memory
-from lvad_ops.defects.detectors.patch_head import CONTEXT, CONTEXT_GAIN, LABEL_SMOOTHING
+from lvad_ops.defects.detectors.patch_head import (
+    BATCH_NEGATIVES,
+    BATCH_POSITIVES,
+    CONTEXT,
+    CONTEXT_GAIN,
+    LABEL_SMOOTHING,
+    draw,
+)
 from lvad_ops.progress import Progress
 
 STEPS = 600
@@ -24,7 +30,6 @@ NEGATIVES = 15_000
 MEMORY_VALUES = 34_000 * 1152
 
 _RARITY_SAMPLE, _RARITY_COMPONENTS = 1000, 48
-_BATCH_NEGATIVES, _BATCH_POSITIVES = 384, 128
 
 
 @dataclass(frozen=True)
@@ -50,7 +55,7 @@ class BranchData:
         generator = torch.Generator().manual_seed(self.seed)
         weights = torch.ones(self.good.values.shape[:2])
         small = Memory(
-            self.patches_at(_draw(weights, _RARITY_SAMPLE, generator)), _RARITY_COMPONENTS
+            self.patches_at(draw(weights, _RARITY_SAMPLE, generator)), _RARITY_COMPONENTS
         )
 
         def distances(images: list[int]) -> Tensor:
@@ -89,7 +94,7 @@ def fit_branch(data: BranchData, trusted: Tensor, steps: int) -> FittedBranch:
     eligible = trusted[torch.arange(len(data.good)) % data.originals, None].expand_as(data.rarity)
     by_rarity = data.rarity * eligible
     size = min(data.memory_patches, MEMORY_VALUES // sum(data.widths))
-    places = _draw(by_rarity, size, generator)
+    places = draw(by_rarity, size, generator)
     owners, order = data.owners_of(places).sort(stable=True)
     memory = Memory(data.patches_at(places[order]), data.components)
     bounds = torch.searchsorted(owners, torch.arange(data.originals + 1)).tolist()
@@ -112,7 +117,7 @@ def fit_branch(data: BranchData, trusted: Tensor, steps: int) -> FittedBranch:
         return rows
 
     Progress("Finding nearest good patches")
-    drawn = torch.cat([_draw(each, NEGATIVES, generator) for each in (eligible.float(), by_rarity)])
+    drawn = torch.cat([draw(each, NEGATIVES, generator) for each in (eligible.float(), by_rarity)])
     usable = trusted[data.pairs].all(dim=1)
     usable = usable if usable.any() else ~usable
     negative_owners, positive_owners = data.owners_of(drawn), data.pairs[usable, 0]
@@ -139,15 +144,6 @@ def fit_branch(data: BranchData, trusted: Tensor, steps: int) -> FittedBranch:
     return FittedBranch(branch, losses, evidence, found)
 
 
-def _draw(weights: Tensor, count: int, generator: torch.Generator) -> Tensor:
-    """Draw the numbers of up to `count` patches by their weights, without replacement."""
-    weights = weights.flatten()
-    keys = weights / torch.empty_like(weights).exponential_(generator=generator)
-    return keys.topk(min(count, int(weights.count_nonzero()))).indices
-
-
-# On shared cores, several threads wait for each other at every one of these small steps.
-@torch_threads(1)
 def _train_heads(
     negatives: tuple[Tensor, Tensor],
     positives: tuple[Tensor, Tensor],
@@ -164,14 +160,14 @@ def _train_heads(
         heads = Heads(centre, spread)
     optimizer = torch.optim.AdamW(heads.parameters(), weight_decay=0.05, fused=True)
     schedule = torch_scorer.warmup_cosine(optimizer, 2e-3, steps)
-    is_positive = torch.arange(_BATCH_NEGATIVES + _BATCH_POSITIVES) >= _BATCH_NEGATIVES
+    is_positive = torch.arange(BATCH_NEGATIVES + BATCH_POSITIVES) >= BATCH_NEGATIVES
     targets = (
         is_positive.float().clamp(LABEL_SMOOTHING, 1 - LABEL_SMOOTHING)[:, None].expand(-1, FOLDS)
     )
     progress, losses = Progress("Training", steps), []
     for _ in range(steps):
         batch, images = [], []
-        for (rows, owners), count in ((negatives, _BATCH_NEGATIVES), (positives, _BATCH_POSITIVES)):
+        for (rows, owners), count in ((negatives, BATCH_NEGATIVES), (positives, BATCH_POSITIVES)):
             picked = torch.randint(len(rows), (count,), generator=generator)
             batch.append(rows[picked])
             images.append(owners[picked])

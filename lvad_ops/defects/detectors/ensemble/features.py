@@ -13,14 +13,13 @@ from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, normalize
 
 from lvad_ops.backbones.feature_maps import PIXELS_PER_TOKEN, MiddleLayers, is_plain_vit, resized
-from lvad_ops.backbones.graphs import trace, with_int8_products
+from lvad_ops.backbones.graphs import converting, trace, with_int8_products
 from lvad_ops.backbones.inference import Input
 from lvad_ops.backbones.onnx_runtime import open_session
 from lvad_ops.backbones.weights import load_model
 from lvad_ops.concurrency import threaded_map
 from lvad_ops.cores import usable_cores
 from lvad_ops.defects.detectors.scorer import FRAME
-from lvad_ops.errors import InputError
 from lvad_ops.images.frames import Pixels, Size
 from lvad_ops.progress import Progress
 
@@ -68,7 +67,7 @@ class Features:
         # Distances are taken in each of these parts of a feature, and then added.
         self.widths = [part.shape[1] for part in parts]
         self.output = output
-        try:
+        with converting(backbone, " The detector `patch` can use it."):
             self.graph = trace(network, inputs, [output])
             if network.layers.is_vit:
                 rounded = with_int8_products(self.graph)
@@ -76,14 +75,6 @@ class Features:
                 cosines = torch.cosine_similarity(torch.cat(parts, dim=1), torch.tensor(features))
                 self.graph = rounded if cosines.mean() >= MIN_AGREEMENT else self.graph
             self._session = open_session(self.graph)
-        except (MemoryError, OSError):
-            raise
-        except Exception as error:
-            # The exporter and the quantiser raise many types.
-            cause = " ".join(str(error).split())[:200].rstrip(".")
-            raise InputError(
-                f"{backbone} cannot be converted to ONNX: {cause}. The detector `patch` can use it."
-            ) from error
 
     def embed(self, frames: Iterable[Pixels]) -> Iterator[Tensor]:
         return map(torch.from_numpy, threaded_map(self._of_frame, frames, threads=usable_cores()))
