@@ -35,6 +35,8 @@ STEPS = (fit, score, check, report, gate)
 
 def generated_audit(store: Store, name: str, images: int, classes: int, width: int) -> Verdict:
     record, settings = generated_extraction(store, name, images, classes, width)
+    # The pages do not depend on the search for edited copies, which takes long.
+    settings = settings.model_copy(update={"checks": {"duplicates": {"max_mismatch": 0}}})
     for step in STEPS:
         record = step(store, record, settings)
     return record

@@ -54,7 +54,8 @@ def alike_classes(summary: Summary) -> str | None:
     also = "".join(f", nor can {names}" for names in others)
     return (
         f"The classes {first} cannot be told apart{also}. They may hold "
-        "the same thing, or differ only in fine detail. No label is flagged between them."
+        "the same thing, or differ only in fine detail. No image is flagged for looking like "
+        "the other."
     )
 
 

@@ -115,3 +115,16 @@ def test_odd_sizes_and_shapes_are_flagged_but_not_a_second_cameras(audit, source
     # Another setting asks for a fresh judgement.
     put(source, many("small", lambda seed: scene(100 + seed, (16, 16)), 6))
     assert audit(source, checks={"sizes": {"min_class_size": 8}}).having("odd_size") == {"huge.png"}
+
+
+def test_a_recoloured_copy_has_the_label_of_its_original(audit, source):
+    def reddish(seed):
+        return scene(seed, colour=(190, 70, 70))
+
+    greenish = many("green/", lambda seed: scene(100 + seed, colour=(70, 190, 70)), 20)
+    r, g, b = reddish(0).resize((128, 96)).split()
+    copy = {"red/copy.png": Image.merge("RGB", (g, r, b))}
+
+    result = audit(put(source, many("red/", reddish, 20) | greenish | copy))
+
+    assert (result.having("near_duplicate"), result.having("label")) == (set(copy), set())

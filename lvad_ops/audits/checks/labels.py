@@ -64,7 +64,11 @@ class LabelCheck(Check):
             batches = progress.counting(self._verdicts(model, vectors, classes), len)
             verdicts = pa.Table.from_batches(batches, _VERDICTS)
         yield from _alike_classes(classes, model.alike)
-        judged = "FROM images JOIN verdicts USING (position)"
+        # A turned or grey copy can look like anything, so it takes its original's verdict.
+        judged = (
+            "FROM (SELECT path, position: min(position) OVER (PARTITION BY label, copy_group) "
+            "FROM images) JOIN verdicts USING (position)"
+        )
         for column in ("label_score", "label_error_probability"):
             yield from audit.batches(f"SELECT path, {column} {judged}", verdicts=verdicts)
         for image in audit.query(f"{judged} WHERE suggested_label IS NOT NULL", verdicts=verdicts):

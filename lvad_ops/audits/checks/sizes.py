@@ -21,7 +21,7 @@ _MEASURES = {
     "odd_aspect": "greatest(width, height) / least(width, height)",
 }
 # For a measure that is too low, and for one that is too high.
-_WORDS = {"odd_size": ("smaller", "larger"), "odd_aspect": ("nearer to a square", "narrower")}
+_WORDS = {"odd_size": ("smaller", "larger"), "odd_aspect": ("nearer to a square", "more elongated")}
 
 
 class SizeCheck(Check):
