@@ -19,7 +19,7 @@ _CLASSES = {
 _PER_CLASS = 50
 _BATCH = 60
 _SIDE = 224
-_BEND = 7
+_BEND = 5
 
 
 def make_photos(folder: Path) -> dict[str, str]:
