@@ -118,6 +118,8 @@ def group_edited_copies(
             if a not in recurring and failed < CONTROLS and start - failed <= MOST_COPIES
         }
         look_at([(a, b) for a, others in waiting.items() for b in others[start : start + CONTROLS]])
+    # Several photos that each differ in a small place show a scene in which things are moved.
+    recurring |= {a for a in seen if sum(c.edits == ("stamp",) for c in seen[a].values()) > 1}
     copies = {a: [] if a in recurring else _before_a_gap(seen[a], matches) for a in seen}
     refused = {_pair(a, b) for a in seen for b in seen[a] if b not in copies[a]}
     links = {_pair(a, b) for a in copies for b in copies[a]} - refused

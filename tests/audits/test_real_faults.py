@@ -123,7 +123,8 @@ def test_a_recoloured_copy_has_the_label_of_its_original(audit, source):
 
     greenish = many("green/", lambda seed: scene(100 + seed, colour=(70, 190, 70)), 20)
     r, g, b = reddish(0).resize((128, 96)).split()
-    copy = {"red/copy.png": Image.merge("RGB", (g, r, b))}
+    tinted = r.point(lambda level: level * 0.4), g.point(lambda level: level * 0.6 + 150), b
+    copy = {"red/copy.png": Image.merge("RGB", tinted)}
 
     result = audit(put(source, many("red/", reddish, 20) | greenish | copy))
 
