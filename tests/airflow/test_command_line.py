@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -126,6 +127,8 @@ def test_an_interrupted_command_leaves_nothing_marked_as_running(tiny, tmp_path,
         [*map(str, command + as_flags(tiny))], stderr=subprocess.PIPE, text=True, preexec_fn=heed
     ) as process:
         next(line for line in process.stderr if line.startswith("Embedding"))
+        # Arrow opens a table at this moment, and would turn the signal into an error of its own.
+        time.sleep(0.05)
         process.send_signal(ending)
         said = process.stderr.read()
 
