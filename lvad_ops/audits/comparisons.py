@@ -16,7 +16,7 @@ from PIL import Image
 
 from lvad_ops.audits.features import FeatureCache
 from lvad_ops.audits.records import COMPARISONS
-from lvad_ops.concurrency import threaded_map
+from lvad_ops.concurrency import chunked_map
 from lvad_ops.cores import usable_cores
 from lvad_ops.methods import edits
 from lvad_ops.methods.edited_copies import Pair
@@ -71,7 +71,10 @@ class Comparer:
             name=name,
         )
         new = self._db.table(
-            "FROM wanted ANTI JOIN known USING (pair, test)", wanted=wanted, known=self._known
+            "FROM wanted ANTI JOIN known USING (pair, test) ANTI JOIN made USING (pair, test)",
+            wanted=wanted,
+            known=self._known,
+            made=self.made,
         )
         self.made = self._db.table(
             "FROM made UNION FROM known SEMI JOIN wanted USING (pair, test) UNION FROM found",
@@ -92,16 +95,13 @@ class Comparer:
             return
         with self._thumbnails(pairs) as thumbnail:
 
-            def compare(rows: list[Row]) -> list[Row]:
-                return [
-                    {**row, **asdict(test(thumbnail(row["a"]), thumbnail(row["b"]), row["side"]))}
-                    for row in rows
-                ]
+            def compare(row: Row) -> Row:
+                found = test(thumbnail(row["a"]), thumbnail(row["b"]), row["side"])
+                return {**row, **asdict(found)}
 
-            batches = chunked(self._db.rows("FROM pairs", pairs=pairs), 16)
-            progress = Progress("Comparing pairs of images", count)
-            for rows in threaded_map(compare, batches, threads=min(2, usable_cores())):
-                yield from progress.counting(rows)
+            rows = self._db.rows("FROM pairs", pairs=pairs)
+            compared = chunked_map(compare, rows, threads=min(2, usable_cores()))
+            yield from Progress("Comparing pairs of images", count).counting(compared)
 
     @contextmanager
     def _thumbnails(self, pairs: Relation) -> Iterator[Callable[[int], Image.Image]]:
